@@ -1,0 +1,159 @@
+// The language-neutral form of every value. docs/format.md specifies these tables.
+#pragma once
+
+#include <sealift/base/common.hpp>
+#include <span>
+#include <string_view>
+
+namespace sealift::core {
+
+/// Values may nest this deep, so that no reader or writer can overflow its stack.
+inline constexpr u32 max_depth = 1000;
+
+/// Says what the 64-bit word of a value holds.
+enum class Tag : u8 {
+  none,
+  boolean,
+  integer,
+  unsigned_integer,
+  float64,
+  float32,
+  string,
+  bytes,
+  node,
+  tensor,
+  buffer,
+  column,
+};
+
+struct Value {
+  Tag tag = Tag::none;
+  u64 word = 0;
+
+  u32 index() const { return static_cast<u32>(word); }
+  bool operator==(const Value&) const = default;
+};
+
+/// What a node's children mean. Every kind has the same structure, so a reader can walk through
+/// the kinds that it doesn't know. Those from 64 up belong to language bindings.
+enum class Kind : u32 {
+  list,
+  tuple,
+  set,
+  dict,
+  record,
+  box,
+  variant,
+  packed,
+  text,
+  module,
+  optimizer,
+};
+
+/// A value with identity, whose children are `count` consecutive values.
+struct Node {
+  Kind kind;
+  u32 type;
+  u32 first;
+  u32 count;
+};
+
+/// The name, version and field names that nodes share. Type 0 has none of them.
+struct Type {
+  u32 name;
+  u32 version;
+  u32 first_field;
+  u32 field_count;
+};
+
+/// A view on a buffer. Its shape, then its strides in elements, start at `first_dim`.
+struct TensorEntry {
+  static constexpr u32 requires_grad = 1;
+  static constexpr u32 parameter = 2;
+  static constexpr u32 conjugate = 4;
+  static constexpr u32 negative = 8;
+  static constexpr u32 meta = 16;
+  static constexpr u32 composite = 32;  ///< Its data is in the tensors of `extras`.
+  static constexpr u32 known_flags = 63;
+
+  u64 offset;
+  u32 buffer;
+  u32 dtype;
+  u32 first_dim;
+  u32 extras;
+  u32 flags;
+  u16 item_size;
+  u16 rank;
+};
+
+struct BufferEntry {
+  u64 size;
+  u32 device;
+  u32 dtype;  ///< A hint for codecs.
+};
+
+/// A fact about the writer, such as its version of torch.
+struct Note {
+  u32 key;
+  u32 value;
+};
+
+/// A view of the tables. The root is the last value.
+struct Graph {
+  std::span<const Tag> tags;
+  std::span<const u64> words;
+  std::span<const Node> nodes;
+  std::span<const Type> types;
+  std::span<const u32> fields;
+  std::span<const TensorEntry> tensors;
+  std::span<const i64> dims;
+  std::span<const BufferEntry> buffers;
+  std::span<const u32> string_bounds;
+  std::span<const char> characters;
+  std::span<const Note> notes;
+
+  Value value(std::size_t i) const { return {tags[i], words[i]}; }
+  Value root() const { return value(tags.size() - 1); }
+  Value child(const Node& node, std::size_t i) const { return value(node.first + i); }
+
+  std::string_view string(u32 i) const {
+    return {characters.data() + string_bounds[i], string_bounds[i + 1] - string_bounds[i]};
+  }
+
+  /// Null unless `value` is a node of that kind.
+  const Node* node_of(Value value, Kind kind) const {
+    const bool match = value.tag == Tag::node && nodes[value.word].kind == kind;
+    return match ? &nodes[value.word] : nullptr;
+  }
+
+  std::string_view type_name(const Node& node) const { return string(types[node.type].name); }
+  bool has_fields(const Node& node) const { return types[node.type].field_count != 0; }
+  u32 field_name(const Node& node, std::size_t i) const {
+    return fields[types[node.type].first_field + i];
+  }
+
+  /// None if the node has no such field.
+  SEALIFT_OUTLINE Value field(const Node& node, std::string_view name) const {
+    for (u32 i = 0; i < types[node.type].field_count; ++i) {
+      if (string(field_name(node, i)) == name) return child(node, i);
+    }
+    return {};
+  }
+
+  std::span<const i64> shape(const TensorEntry& tensor) const {
+    return dims.subspan(tensor.first_dim, tensor.rank);
+  }
+  std::span<const i64> strides(const TensorEntry& tensor) const {
+    return dims.subspan(std::size_t{tensor.first_dim} + tensor.rank, tensor.rank);
+  }
+
+  /// Empty if the writer recorded nothing under `key`.
+  std::string_view note(std::string_view key) const {
+    for (const Note& entry : notes) {
+      if (string(entry.key) == key) return string(entry.value);
+    }
+    return {};
+  }
+};
+
+}  // namespace sealift::core

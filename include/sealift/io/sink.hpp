@@ -1,0 +1,41 @@
+#pragma once
+
+#include <sealift/io/system.hpp>
+
+namespace sealift::core {
+
+/// Takes a message's bytes in order. Calls may come from any thread, but never at the same time.
+class Sink : public Pinned {
+ public:
+  virtual ~Sink() = default;
+  /// Comes first, for a large message whose size is known.
+  virtual void expect(u64 /*size*/) {}
+  virtual void write(ByteSpan bytes) = 0;
+};
+
+/// A pipe, socket or any other descriptor, from its current position.
+class DescriptorSink final : public Sink {
+ public:
+  explicit DescriptorSink(int fd) : fd_(fd) {}
+  void expect(u64 /*size*/) override { system::widen_pipe_hint(fd_); }
+  void write(ByteSpan bytes) override { system::write_to_peer(fd_, bytes); }
+
+ private:
+  int fd_;
+};
+
+/// Memory that is known to be large enough.
+class MemorySink final : public Sink {
+ public:
+  explicit MemorySink(std::byte* start) : end_(start) {}
+  void write(ByteSpan bytes) override {
+    std::memcpy(end_, bytes.data(), bytes.size());
+    end_ += bytes.size();
+  }
+  const std::byte* end() const { return end_; }
+
+ private:
+  std::byte* end_;
+};
+
+}  // namespace sealift::core

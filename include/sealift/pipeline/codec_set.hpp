@@ -1,0 +1,39 @@
+#pragma once
+
+#include <memory>
+#include <sealift/codecs/codec.hpp>
+#include <sealift/format/preamble.hpp>
+#ifndef SEALIFT_NO_ZSTD
+#include <sealift/codecs/zstd.hpp>
+#endif
+
+namespace sealift::core {
+
+/// The codecs that a writer or reader can use. This base has the built-in ones.
+class CodecSet {
+ public:
+  virtual ~CodecSet() = default;
+
+  /// A new instance, or null if there is no codec of that name.
+  virtual std::unique_ptr<Codec> make_codec([[maybe_unused]] std::string_view name) const {
+#ifndef SEALIFT_NO_ZSTD
+    if (name == "zstd") return std::make_unique<ZstdCodec>();
+#endif
+    return nullptr;
+  }
+};
+
+/// Null for "none". `codecs` may be null, for the built-in ones.
+SEALIFT_COLD std::unique_ptr<Codec> open_codec(const CodecSet* codecs, std::string_view name) {
+  if (name == no_codec) return nullptr;
+  auto codec = codecs ? codecs->make_codec(name) : CodecSet().make_codec(name);
+  if (!codec) {
+    fail(ErrorKind::unsupported,
+         {"this program has no codec named '", name, "'; ",
+          name == "zstd" ? "build it without SEALIFT_NO_ZSTD"
+                         : "'none' and 'zstd' are built in, and Registry::add_codec adds others"});
+  }
+  return codec;
+}
+
+}  // namespace sealift::core

@@ -1,0 +1,261 @@
+#pragma once
+
+#include <sealift/format/manifest.hpp>
+#include <sealift/pipeline/budget.hpp>
+#include <sealift/pipeline/chunk_reader.hpp>
+
+namespace sealift::core {
+
+/// An open message: its graph, and its buffers on demand. A stream cannot be read twice, so all of
+/// its buffers are read and checked when it is opened.
+class Decoder : Pinned {
+ public:
+  struct Request {
+    u32 buffer;
+    std::byte* to;
+  };
+
+  SEALIFT_COLD Decoder(Source& source, const DecodeOptions& options)
+      : source_(source), budget_(options.max_bytes), verify_(options.verify), chunks_(source, options) {
+    read_manifest();
+    plan_buffers();
+    source.is_stream() ? read_stream() : read_index();
+  }
+  [[gnu::noinline]] ~Decoder() = default;
+
+  const Graph& graph() const { return chunks_.graph; }
+  Budget& budget() { return budget_; }
+
+  /// Gives each of `buffers` memory of its own, or adopts it, in one parallel pass.
+  SEALIFT_COLD void load(std::span<const u32> buffers) {
+    const Table<Job> jobs = make_room(buffers);
+    try {
+      chunks_.read_indexed(jobs);
+    } catch (...) {
+      for (const u32 buffer : buffers) release(buffer);
+      throw;
+    }
+  }
+
+  const Block& block(u32 buffer) {
+    if (!buffers_[buffer].block.data) load({&buffer, 1});
+    return buffers_[buffer].block;
+  }
+
+  /// Forgets a loaded buffer, unless this is the only copy that can be had.
+  SEALIFT_COLD void release(u32 buffer) {
+    Buffer& state = buffers_[buffer];
+    if (source_.is_stream() || !state.block.data) return;
+    if (!state.adopted) budget_.refund(graph().buffers[buffer].size);
+    state = {};
+  }
+
+  /// Reads buffers into the caller's memory, in one parallel pass.
+  SEALIFT_COLD void read(std::span<const Request> requests) {
+    Table<Job> jobs;
+    for (const auto& [buffer, to] : requests) {
+      const std::byte* loaded = buffers_[buffer].block.data;
+      if (!loaded) add_jobs(jobs, buffer, to);
+      if (loaded) std::memcpy(to, loaded, graph().buffers[buffer].size);
+    }
+    chunks_.read_indexed(jobs);
+  }
+
+  /// Reads one buffer into the caller's memory. Small ones come from a window that holds their
+  /// successors too, since they are numbered in the order in which they will be wanted.
+  SEALIFT_OUTLINE void read(u32 buffer, std::byte* to) {
+    const u64 size = graph().buffers[buffer].size;
+    if (buffers_[buffer].block.data || size >= large_buffer) {
+      const Request request{buffer, to};
+      return read({&request, 1});
+    }
+    if (buffer - window_first_ >= window_.size()) fill_window(buffer);
+    std::memcpy(to, window_[buffer - window_first_].to, size);
+  }
+
+  /// Checks those of `buffers` that nothing has read yet.
+  SEALIFT_COLD void verify(std::span<const u32> buffers) {
+    Table<Job> jobs;
+    for (const u32 buffer : buffers) {
+      if (verify_ && !buffers_[buffer].seen) add_jobs(jobs, buffer, nullptr);
+    }
+    chunks_.read_indexed(jobs);
+  }
+
+  SEALIFT_COLD Table<u32> all_buffers() const {
+    Table<u32> all;
+    for (u32 i = 0; i < graph().buffers.size(); ++i) all.push_back(i);
+    return all;
+  }
+
+ private:
+  using Job = ChunkReader::Job;
+
+  struct Buffer {
+    Block block;
+    bool adopted = false;
+    bool seen = false;
+    bool wanted = false;
+  };
+
+  SEALIFT_COLD void read_manifest() {
+    const u64 size = chunks_.preamble.manifest_size;
+    if (size < sizeof(u64) || size > max_manifest_size + 1024) {
+      fail(ErrorKind::damaged, {"the message declares an impossible manifest of ", size, " bytes"});
+    }
+    budget_.charge(size);
+    manifest_ = allocate(size);
+    chunks_.layout.add(no_index, size);
+    Table<Job> jobs;
+    for (u64 i = 0; i < chunk_count(size); ++i) {
+      jobs.push_back({i, manifest_.data + i * chunk_size, false});
+    }
+    chunks_.read_next(jobs);
+    chunks_.graph = parse_manifest({manifest_.data, size});
+  }
+
+  SEALIFT_COLD void plan_buffers() {
+    Layout& layout = chunks_.layout;
+    buffers_ = std::make_unique<Buffer[]>(graph().buffers.size());
+    Budget staged = budget_;
+    for (u32 i = 0; i < graph().buffers.size(); ++i) {
+      const u64 size = graph().buffers[i].size;
+      if (source_.is_stream()) staged.charge(size);
+      // Every chunk takes room in the index, so a short input cannot claim many.
+      if (layout.chunks.size() + chunk_count(size) > source_.size() / sizeof(ChunkHeader)) {
+        locate_end(i);
+      }
+      layout.add(i, size);
+    }
+  }
+
+  SEALIFT_COLD void read_stream() {
+    Layout& layout = chunks_.layout;
+    const Table<Job> jobs = make_room(all_buffers());
+    chunks_.read_next(jobs);
+    Table<ChunkHeader> index;
+    if (!read_trailer(layout.end_of(layout.chunks.size() - 1), index)) fail_index();
+    for (u64 i = 0; i < index.size(); ++i) {
+      const bool hash_is_known = layout.chunks[i].header_size != 0 || chunks_.is_verified(i);
+      if (!hash_is_known) layout.index[i].hash = index[i].hash;
+      if (layout.index[i] != index[i]) chunks_.fail_hash(i);
+    }
+  }
+
+  SEALIFT_COLD void read_index() {
+    Layout& layout = chunks_.layout;
+    const u64 body_end = source_.size() - layout.trailer_size();
+    Table<ChunkHeader> index;
+    if (source_.size() < layout.trailer_size() || !read_trailer(body_end, index)) locate_end(no_index);
+    for (u64 i = 0; i < index.size(); ++i) {
+      if (layout.chunks[i].buffer == no_index && layout.index[i] != index[i]) fail_index();
+      layout.index[i] = index[i];
+      if (!chunks_.has_valid_size(i)) fail_index();
+      layout.place(i);
+    }
+    if (layout.end_of(index.size() - 1) != body_end) fail_index();
+  }
+
+  /// False if the index doesn't match its hash.
+  SEALIFT_COLD bool read_trailer(u64 offset, Table<ChunkHeader>& index) const {
+    const Layout& layout = chunks_.layout;
+    const u64 count = layout.chunks.size();
+    chunks_.read_exactly(count, offset, reinterpret_cast<std::byte*>(index.extend(count + 1)),
+                         layout.trailer_size());
+    index.truncate(count);
+    return index.end()->hash == hash(index.data(), layout.index_size());
+  }
+
+  /// Explains why the index is not at the input's end, by following the chunks from the start.
+  /// `next` is the buffer that the input was too short to even list, or no_index.
+  [[noreturn]] SEALIFT_COLD void locate_end(u32 next) {
+    const Layout& layout = chunks_.layout;
+    u64 end = 0;
+    for (u64 i = 0; i < layout.chunks.size(); ++i) {
+      chunks_.read_header(i);
+      end = layout.end_of(i);
+      if (end > source_.size()) chunks_.fail_cut_short(i, source_.size());
+    }
+    if (next != no_index) {
+      fail(ErrorKind::damaged, {"the message is cut short after ", source_.size(), " bytes, in ",
+                                describe_buffer(graph(), next).c_str()});
+    }
+    end += layout.trailer_size();
+    if (end > source_.size()) chunks_.fail_cut_short(layout.chunks.size(), source_.size());
+    if (end < source_.size()) {
+      fail(ErrorKind::damaged, {"the input has ", source_.size() - end,
+                                " bytes after the message; read a series of messages as a stream"});
+    }
+    fail_index();
+  }
+
+  [[noreturn]] SEALIFT_COLD static void fail_index() {
+    fail(ErrorKind::damaged, {"the message's index is damaged"});
+  }
+
+  SEALIFT_COLD void fill_window(u32 first) {
+    Table<Request> window;
+    window_.truncate(0);
+    window_bytes_.truncate(0);
+    std::byte* to = window_bytes_.extend(2 * large_buffer);
+    for (u32 i = first; i < graph().buffers.size() && window.size() < 256; ++i) {
+      if (graph().buffers[i].size > static_cast<u64>(window_bytes_.end() - to)) break;
+      window.push_back({i, to});
+      to += graph().buffers[i].size;
+    }
+    read(window);
+    window_ = std::move(window);
+    window_first_ = first;
+  }
+
+  /// Finds memory for the buffers that have none, and returns the jobs that fill it.
+  SEALIFT_COLD Table<Job> make_room(std::span<const u32> buffers) {
+    Arena arena;
+    Budget budget = budget_;
+    Table<u32> fresh;
+    for (const u32 buffer : buffers) buffers_[buffer].wanted = !buffers_[buffer].block.data;
+    for (const u32 buffer : buffers) {
+      if (!std::exchange(buffers_[buffer].wanted, false)) continue;
+      fresh.push_back(buffer);
+      if (adopt(buffer).data) continue;
+      budget.charge(graph().buffers[buffer].size);
+      arena.reserve(graph().buffers[buffer].size);
+    }
+    budget_ = budget;
+    Table<Job> jobs;
+    for (const u32 buffer : fresh) {
+      Buffer& state = buffers_[buffer];
+      state.block = adopt(buffer);
+      state.adopted = state.block.data != nullptr;
+      if (!state.adopted) state.block = arena.take(graph().buffers[buffer].size);
+      add_jobs(jobs, buffer, state.block.data);
+    }
+    return jobs;
+  }
+
+  SEALIFT_OUTLINE Block adopt(u32 buffer) const {
+    const u64 size = graph().buffers[buffer].size;
+    if (size < large_buffer || chunks_.is_coded()) return {};
+    return source_.adopt(chunks_.layout.chunks[chunks_.layout.first_chunk[buffer]].offset, size);
+  }
+
+  SEALIFT_OUTLINE void add_jobs(Table<Job>& jobs, u32 buffer, std::byte* to) {
+    buffers_[buffer].seen = true;
+    const u64 first = chunks_.layout.first_chunk[buffer];
+    for (u64 i = 0; i < chunk_count(graph().buffers[buffer].size); ++i) {
+      jobs.push_back({first + i, to ? to + i * chunk_size : nullptr, buffers_[buffer].adopted});
+    }
+  }
+
+  Source& source_;
+  Budget budget_;
+  bool verify_;
+  ChunkReader chunks_;
+  Block manifest_;
+  std::unique_ptr<Buffer[]> buffers_;
+  u32 window_first_ = 0;
+  Table<Request> window_;
+  Table<std::byte> window_bytes_;
+};
+
+}  // namespace sealift::core

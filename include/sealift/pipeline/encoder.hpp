@@ -1,0 +1,223 @@
+#pragma once
+
+#include <sealift/format/layout.hpp>
+#include <sealift/format/manifest.hpp>
+#include <sealift/io/sink.hpp>
+#include <sealift/message.hpp>
+#include <sealift/pipeline/codec_set.hpp>
+#include <sealift/pipeline/crew.hpp>
+
+namespace sealift::core {
+
+struct EncodeOptions {
+  std::string_view codec = no_codec;
+  const CodecSet* codecs = nullptr;
+  bool checksum = true;
+  unsigned threads = 0;
+};
+
+/// Turns a finished graph into one message. Threads gather, code and hash runs of chunks; the bytes
+/// are the same however the work is shared.
+class Encoder : Pinned {
+ public:
+  SEALIFT_COLD Encoder(const Builder& builder, const EncodeOptions& options)
+      : builder_(builder),
+        graph_(builder.graph()),
+        options_(options),
+        coded_(open_codec(options.codecs, options.codec) != nullptr),
+        manifest_(graph_),
+        layout_(coded_),
+        preamble_(make_preamble(manifest_.bytes().size(), options.codec, options.checksum)) {
+    layout_.add(no_index, preamble_.manifest_size);
+    for (u32 i = 0; i < graph_.buffers.size(); ++i) layout_.add(i, graph_.buffers[i].size);
+    threads_ = thread_count(size_bound(), coded_, options.threads);
+  }
+
+  /// The message's size, or with a codec the most that it can be.
+  u64 size_bound() const { return layout_.size_bound(); }
+
+  /// Writes in one pass, with about 20 MiB of scratch memory at most.
+  SEALIFT_COLD void write(Sink& sink) {
+    if (!coded_ && size_bound() >= system::huge_page) sink.expect(size_bound());
+    plan(Borrow::any);
+    Crew::run(tasks_.size(), threads_, [&](Crew& crew) {
+      const Block scratch = allocate(largest_task_);
+      Coder coder(*this);
+      for (std::size_t i = 0; crew.next(i);) {
+        const Task& task = tasks_[i];
+        render(task, scratch.data, coder);
+        crew.in_order(i, [&] {
+          emit(task, scratch.data, [&](ByteSpan bytes, u32 /*owner*/) { sink.write(bytes); });
+        });
+      }
+    });
+    Table<std::byte> trailer;
+    write_trailer(trailer.extend(layout_.trailer_size()));
+    sink.write(trailer);
+  }
+
+  /// Writes to size_bound() bytes at `out`, and returns how many it used.
+  SEALIFT_COLD u64 write(std::byte* out) {
+    if (coded_) {
+      MemorySink sink(out);
+      write(sink);
+      return static_cast<u64>(sink.end() - out);
+    }
+    plan(Borrow::nothing);
+    render_all(out);
+    return size_bound();
+  }
+
+  SEALIFT_COLD Message frames() {
+    Message message;
+    if (coded_) {
+      const Block block = allocate(size_bound());
+      message.add_frame({block.data, write(block.data)}, block.owner);
+      return message;
+    }
+    plan(Borrow::owned);
+    const Block block = allocate(rendered_size_ + layout_.trailer_size());
+    render_all(block.data);
+    const Task all{0, layout_.chunks.size(), 0};
+    emit(all, block.data, [&](ByteSpan bytes, u32 owner) {
+      message.add_frame(bytes, owner == no_index ? block.owner : builder_.owner(owner));
+    }, layout_.trailer_size());
+    return message;
+  }
+
+ private:
+  /// Which large buffers go out from where they lie. All else is rendered into our own memory.
+  enum class Borrow : u8 { nothing, owned, any };
+
+  struct Task {
+    std::size_t first;
+    std::size_t last;
+    u64 rendered_offset;
+  };
+
+  struct Coder {
+    std::unique_ptr<Codec> codec;
+    Table<std::byte> gathered;
+
+    explicit Coder(const Encoder& encoder)
+        : codec(open_codec(encoder.options_.codecs, encoder.options_.codec)) {}
+  };
+
+  bool is_borrowed(const Chunk& chunk) const {
+    if (chunk.header_size != 0 || borrow_ == Borrow::nothing) return false;
+    const Payload& payload = builder_.payload(chunk.buffer);
+    return graph_.buffers[chunk.buffer].size >= large_buffer && !payload.gather &&
+           (borrow_ == Borrow::any || payload.owner != no_index);
+  }
+
+  SEALIFT_OUTLINE void plan(Borrow borrow) {
+    borrow_ = borrow;
+    const u64 wanted = threads_ == 1 ? 4 << 20 : size_bound() / threads_ / 4;
+    const u64 most = (u64{16} << 20) / (threads_ < 4 ? 4 : threads_);
+    const u64 task_size = wanted < most ? wanted : most;
+    rendered_size_ = sizeof preamble_;
+    for (Task task{}; task.first < layout_.chunks.size();) {
+      for (u64 size = 0; size <= task_size && task.last < layout_.chunks.size(); ++task.last) {
+        const Chunk& chunk = layout_.chunks[task.last];
+        size += layout_.extent(task.last);
+        rendered_size_ += is_borrowed(chunk) ? chunk.padding : layout_.extent(task.last);
+      }
+      tasks_.push_back(task);
+      const u64 rendered = rendered_size_ - task.rendered_offset;
+      if (rendered > largest_task_) largest_task_ = rendered;
+      task = {task.last, task.last, rendered_size_};
+    }
+  }
+
+  SEALIFT_COLD void render_all(std::byte* out) {
+    Crew::run(tasks_.size(), threads_, [&](Crew& crew) {
+      Coder coder(*this);
+      for (std::size_t i = 0; crew.next(i);) render(tasks_[i], out + tasks_[i].rendered_offset, coder);
+    });
+    write_trailer(out + rendered_size_);
+  }
+
+  /// Writes what the task doesn't borrow to `out`, and enters its chunks in the index.
+  SEALIFT_OUTLINE void render(const Task& task, std::byte* out, Coder& coder) {
+    if (task.first == 0) {
+      std::memcpy(out, &preamble_, sizeof preamble_);
+      out += sizeof preamble_;
+    }
+    for (std::size_t i = task.first; i < task.last; ++i) {
+      const Chunk& chunk = layout_.chunks[i];
+      const bool borrowed = is_borrowed(chunk);
+      const ByteSpan stored =
+          borrowed ? contents(chunk, nullptr) : store(chunk, out + chunk.header_size, coder);
+      const bool hashed = options_.checksum || chunk.buffer == no_index;
+      layout_.index[i] = {hashed ? hash(stored) : 0, stored.size()};
+      std::memcpy(out, &layout_.index[i], chunk.header_size);
+      if (!borrowed) out += chunk.header_size + stored.size();
+      std::memset(out, 0, chunk.padding);
+      out += chunk.padding;
+    }
+  }
+
+  /// The chunk's bytes where they lie, or gathered into `spare`.
+  ByteSpan contents(const Chunk& chunk, std::byte* spare) const {
+    if (chunk.buffer == no_index) return {manifest_.bytes().data() + chunk.start, chunk.size};
+    const Payload& payload = builder_.payload(chunk.buffer);
+    if (!payload.gather) return {payload.data + chunk.start, chunk.size};
+    payload.gather->fill(chunk.start, {spare, chunk.size});
+    return {spare, chunk.size};
+  }
+
+  /// Writes the chunk to `out`, coded if that makes it smaller.
+  SEALIFT_OUTLINE ByteSpan store(const Chunk& chunk, std::byte* out, Coder& coder) const {
+    coder.gathered.truncate(0);
+    const ByteSpan plain = contents(chunk, coded_ ? coder.gathered.extend(chunk.size) : out);
+    if (coded_) {
+      const u32 dtype = chunk.buffer == no_index ? 0 : graph_.buffers[chunk.buffer].dtype;
+      const std::size_t size = coder.codec->encode(plain, {out, chunk.size}, graph_.string(dtype));
+      if (size != 0 && size < chunk.size) return {out, size};
+    }
+    if (plain.data() != out) std::memcpy(out, plain.data(), chunk.size);
+    return {out, chunk.size};
+  }
+
+  /// Passes on a rendered task, and `extra` rendered bytes after it, in as few pieces as it can.
+  SEALIFT_COLD void emit(const Task& task, const std::byte* rendered,
+                         FunctionRef<void(ByteSpan, u32 owner)> take, u64 extra = 0) const {
+    u64 pending = task.first == 0 ? sizeof preamble_ : 0;
+    for (std::size_t i = task.first; i < task.last; ++i) {
+      const Chunk& first = layout_.chunks[i];
+      if (!is_borrowed(first)) {
+        pending += layout_.extent(i);
+        continue;
+      }
+      if (pending != 0) take({rendered, pending}, no_index);
+      rendered += pending;
+      while (i + 1 < task.last && layout_.chunks[i + 1].buffer == first.buffer) ++i;
+      const Chunk& last = layout_.chunks[i];
+      const Payload& payload = builder_.payload(first.buffer);
+      take({payload.data + first.start, last.start + last.size - first.start}, payload.owner);
+      pending = last.padding;
+    }
+    if (pending + extra != 0) take({rendered, pending + extra}, no_index);
+  }
+
+  SEALIFT_COLD void write_trailer(std::byte* out) const {
+    const u64 index_hash = layout_.index_hash();
+    std::memcpy(out, layout_.index.data(), layout_.index_size());
+    std::memcpy(out + layout_.index_size(), &index_hash, sizeof index_hash);
+  }
+
+  const Builder& builder_;
+  Graph graph_;
+  EncodeOptions options_;
+  bool coded_;
+  Manifest manifest_;
+  Layout layout_;
+  Preamble preamble_;
+  unsigned threads_ = 1;
+  Borrow borrow_ = Borrow::nothing;
+  Table<Task> tasks_;
+  u64 rendered_size_ = 0;
+  u64 largest_task_ = 0;
+};
+
+}  // namespace sealift::core

@@ -1,0 +1,22 @@
+// Everything but LibTorch, which <sealift/torch.hpp> adds.
+#pragma once
+
+// IWYU pragma: begin_exports
+#include <sealift/error.hpp>
+#include <sealift/message.hpp>
+#include <sealift/registry/aggregate.hpp>
+#include <sealift/registry/archive.hpp>
+#include <sealift/registry/bundle.hpp>
+#include <sealift/registry/fields.hpp>
+#include <sealift/registry/host_tensor.hpp>
+#include <sealift/registry/read.hpp>
+#include <sealift/registry/restore.hpp>
+#include <sealift/registry/std/alternatives.hpp>
+#include <sealift/registry/std/associative.hpp>
+#include <sealift/registry/std/pointers.hpp>
+#include <sealift/registry/std/scalars.hpp>
+#include <sealift/registry/std/sequences.hpp>
+#include <sealift/registry/std/tuples.hpp>
+#include <sealift/registry/write.hpp>
+#include <sealift/version.hpp>
+// IWYU pragma: end_exports

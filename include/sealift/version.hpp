@@ -1,0 +1,3 @@
+#pragma once
+
+#define SEALIFT_VERSION "0.1.0"

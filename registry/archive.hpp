@@ -1,0 +1,80 @@
+#pragma once
+
+#include <sealift/registry/read.hpp>
+#include <string>
+#include <unordered_map>
+#include <vector>
+
+namespace sealift {
+
+struct TensorInfo {
+  std::string name;
+  std::string dtype;
+  std::vector<std::int64_t> shape;
+};
+
+/// An open file whose tensors can be listed and read one by one, without its classes and without
+/// reading the rest. For one thread at a time.
+class Archive : core::Pinned {
+ public:
+  explicit Archive(const Path& path, const ReadOptions& options = {}) try
+      : path_(path),
+        registry_(options.registry),
+        file_(path.string().c_str(), options.mmap),
+        decoder_(file_, core::decode_options(options)),
+        root_(core::find_part(decoder_.graph(), options.at)) {
+    const core::Graph& graph = decoder_.graph();
+    core::walk_names(graph, root_, core::Follow::state, [&](std::string_view name, core::Value value) {
+      if (value.tag != core::Tag::tensor) return value.tag == core::Tag::node;
+      const core::TensorEntry& tensor = graph.tensors[value.word];
+      const auto shape = graph.shape(tensor);
+      tensors_.push_back(
+          {std::string(name), std::string(graph.string(tensor.dtype)), {shape.begin(), shape.end()}});
+      by_name_.emplace(name, value);
+      return false;
+    });
+  } catch (...) {
+    core::rethrow_as_error({"cannot open '", path.string(), "': "});
+  }
+
+  /// Every tensor under each of its names, in the message's order.
+  const std::vector<TensorInfo>& tensors() const { return tensors_; }
+
+  /// Builds a `T` from the tensor, or any other part, with that dotted name.
+  template <class T>
+  [[nodiscard]] T read(const std::string& name) {
+    try {
+      const auto known = by_name_.find(name);
+      const core::Selection part(decoder_, known != by_name_.end()
+                                               ? known->second
+                                               : core::find_by_name(decoder_.graph(), root_, name));
+      const Forget forget{decoder_, part, decoder_.budget()};
+      return core::read_part<T>(decoder_, part, registry_);
+    } catch (...) {
+      core::rethrow_as_error({"cannot read '", name, "' from '", path_.string(), "': "});
+    }
+  }
+
+ private:
+  /// Makes each read a load of its own, with its own memory and budget.
+  struct Forget {
+    core::Decoder& decoder;
+    const core::Selection& part;
+    core::Budget budget;
+
+    ~Forget() {
+      for (const core::u32 buffer : part.buffers) decoder.release(buffer);
+      decoder.budget() = budget;
+    }
+  };
+
+  Path path_;
+  const Registry* registry_;
+  core::FileSource file_;
+  core::Decoder decoder_;
+  core::Value root_;
+  std::vector<TensorInfo> tensors_;
+  std::unordered_map<std::string, core::Value> by_name_;
+};
+
+}  // namespace sealift

@@ -1,0 +1,86 @@
+// The public functions that build a value from a message.
+#pragma once
+
+#include <sealift/registry/input.hpp>
+#include <sealift/registry/reader.hpp>
+
+namespace sealift {
+namespace core {
+
+inline DecodeOptions decode_options(const ReadOptions& options) {
+  return {options.registry ? options.registry : &registry(), options.verify, options.threads,
+          options.max_bytes};
+}
+
+/// A part of a message, and the buffers that belong to it.
+struct Selection {
+  Value root;
+  Table<u32> buffers;
+  Table<u32> tensor_buffers;
+
+  SEALIFT_COLD Selection(const Decoder& decoder, Value part) : root(part) {
+    const Graph& graph = decoder.graph();
+    if (root == graph.root()) {
+      buffers = decoder.all_buffers();
+      for (const TensorEntry& tensor : graph.tensors) {
+        if (tensor.buffer != no_index) tensor_buffers.push_back(tensor.buffer);
+      }
+      return;
+    }
+    const Reach reach(graph, root);
+    for (const Reach::Visit& visit : reach.visits()) {
+      if (reach.buffer(visit) == no_index) continue;
+      buffers.push_back(reach.buffer(visit));
+      if (visit.edge.target.tag == Tag::tensor) tensor_buffers.push_back(reach.buffer(visit));
+    }
+  }
+};
+
+inline Value find_part(const Graph& graph, std::string_view name) {
+  return name.empty() ? graph.root() : find_by_name(graph, graph.root(), name);
+}
+
+template <class T>
+T read_part(Decoder& decoder, const Selection& part, const Registry* registry) {
+  decoder.load(part.tensor_buffers);
+  Reader reader(decoder, part.root, registry);
+  T value = reader.read<T>(part.root);
+  decoder.verify(part.buffers);
+  return value;
+}
+
+template <class T>
+T read_message(Source& source, const ReadOptions& options) {
+  Decoder decoder(source, decode_options(options));
+  const Selection part(decoder, find_part(decoder.graph(), options.at));
+  return read_part<T>(decoder, part, options.registry);
+}
+
+}  // namespace core
+
+/// Builds a `T` from a Message, contiguous bytes, a range of frames, a Descriptor or a
+/// std::istream. A stream is left at the start of its next message.
+///
+/// The result is independent of `from`, with one exception: large tensors take over their frames
+/// from a std::vector of Bytes, or of byte vectors, that is moved in.
+template <class T, class From>
+[[nodiscard]] T deserialize(From&& from, const ReadOptions& options = {}) {
+  try {
+    return core::read_message<T>(*core::open_input(std::forward<From>(from)), options);
+  } catch (...) {
+    core::rethrow_as_error({"cannot deserialize: "});
+  }
+}
+
+/// Builds a `T` from the file at `path`.
+template <class T>
+[[nodiscard]] T load(const Path& path, const ReadOptions& options = {}) {
+  try {
+    core::FileSource file(path.string().c_str(), options.mmap);
+    return core::read_message<T>(file, options);
+  } catch (...) {
+    core::rethrow_as_error({"cannot load '", path.string(), "': "});
+  }
+}
+
+}  // namespace sealift

@@ -1,0 +1,71 @@
+// The public functions that read a message into live objects.
+#pragma once
+
+#include <sealift/registry/read.hpp>
+#include <sealift/registry/restorer.hpp>
+
+namespace sealift {
+namespace core {
+
+[[noreturn]] SEALIFT_COLD void fail_report(const RestoreReport& report) {
+  std::string list;
+  for (const std::string& name : report.missing) list += "\n  missing from the message: " + name;
+  for (const std::string& name : report.unexpected) list += "\n  not in the target: " + name;
+  for (const std::string& entry : report.mismatched) list += "\n  " + entry;
+  fail(ErrorKind::mismatch, {"the message does not fit the target, which is unchanged:", list.c_str(),
+                             "\nPass .strict = false to restore the rest, or .at to pick a part."});
+}
+
+SEALIFT_COLD RestoreReport restore_message(Source& source, const ReadOptions& options,
+                                           FunctionRef<void(Restorer&, Value)> walk) {
+  Decoder decoder(source, decode_options(options));
+  const Selection part(decoder, find_part(decoder.graph(), options.at));
+  Reader reader(decoder, part.root, options.registry);
+  auto& restorer = reader.state<Restorer>();
+  walk(restorer, part.root);
+
+  restorer.phase = Restorer::Phase::check;
+  reader.advance_states();
+  walk(restorer, part.root);
+  if (options.strict && !restorer.report.empty()) fail_report(restorer.report);
+  decoder.verify(part.buffers);
+
+  restorer.phase = Restorer::Phase::apply;
+  reader.advance_states();
+  walk(restorer, part.root);
+  return std::move(restorer.report);
+}
+
+template <class Target>
+auto restoring(Target& target) {
+  return [&target](Restorer& restorer, Value root) { restorer.restore(root, target); };
+}
+
+}  // namespace core
+
+/// Reads the file at `path` into `target`: a module, a bundle(), a std::tie() or any other value.
+/// Names, shapes, dtypes and hashes are all checked before anything changes.
+template <class Target>
+RestoreReport restore(Target&& target, const Path& path, const ReadOptions& options = {}) {
+  try {
+    core::FileSource file(path.string().c_str(), options.mmap);
+    return core::restore_message(file, options, core::restoring(target));
+  } catch (...) {
+    core::rethrow_as_error({"cannot restore from '", path.string(), "': "});
+  }
+}
+
+/// The same, from anything that deserialize() reads. A string is taken for a path, so pass the
+/// bytes in one as a std::span.
+template <class Target, class From>
+  requires(!std::is_convertible_v<From, Path>)
+RestoreReport restore(Target&& target, From&& from, const ReadOptions& options = {}) {
+  try {
+    return core::restore_message(*core::open_input(std::forward<From>(from)), options,
+                                 core::restoring(target));
+  } catch (...) {
+    core::rethrow_as_error({"cannot restore: "});
+  }
+}
+
+}  // namespace sealift

@@ -1,0 +1,97 @@
+// The public functions that write a value.
+#pragma once
+
+#include <sealift/io/atomic_file.hpp>
+#include <sealift/pipeline/encoder.hpp>
+#include <sealift/registry/options.hpp>
+#include <sealift/registry/writer.hpp>
+
+namespace sealift {
+namespace core {
+
+/// Builds the graph, hands its encoder to `deliver`, and turns every failure into an Error.
+SEALIFT_COLD void encode(FunctionRef<Value(Writer&)> write, const WriteOptions& options,
+                         Pieces context, FunctionRef<void(Encoder&)> deliver) {
+  try {
+    Writer writer(options.registry);
+    writer.finish(write(writer));
+    Encoder encoder(writer.builder(),
+                    {options.codec, &writer.registry(), options.checksum, options.threads});
+    deliver(encoder);
+  } catch (...) {
+    rethrow_as_error(context);
+  }
+}
+
+template <class T>
+auto writing(const T& value) {
+  return [&value](Writer& writer) { return writer.write(value); };
+}
+
+template <class Stream>
+concept OutputStream = requires(Stream& stream, const char* data) { stream.write(data, 1).flush(); };
+
+template <OutputStream Stream>
+class StreamSink final : public Sink {
+ public:
+  explicit StreamSink(Stream& stream) : stream_(stream) {}
+
+  void write(ByteSpan bytes) override {
+    stream_.write(reinterpret_cast<const char*>(bytes.data()), static_cast<i64>(bytes.size()));
+    if (!stream_.flush()) fail(ErrorKind::io, {"the stream refused the bytes"}, EIO);
+  }
+
+ private:
+  Stream& stream_;
+};
+
+}  // namespace core
+
+/// Frames that borrow the large tensors of `value`. The message does not depend on `value` itself.
+template <class T>
+[[nodiscard]] Message serialize(const T& value, const WriteOptions& options = {}) {
+  Message message;
+  core::encode(core::writing(value), options, {"cannot serialize: "},
+               [&](core::Encoder& encoder) { message = encoder.frames(); });
+  return message;
+}
+
+/// Sends one message down a pipe or socket.
+template <class T>
+void serialize(const T& value, Descriptor to, const WriteOptions& options = {}) {
+  core::DescriptorSink sink(to.fd);
+  core::encode(core::writing(value), options, {"cannot serialize to descriptor ", to.fd, ": "},
+               [&](core::Encoder& encoder) { encoder.write(sink); });
+}
+
+/// Writes one message to a binary std::ostream.
+template <class T, core::OutputStream Stream>
+void serialize(const T& value, Stream& to, const WriteOptions& options = {}) {
+  core::StreamSink<Stream> sink(to);
+  core::encode(core::writing(value), options, {"cannot serialize: "},
+               [&](core::Encoder& encoder) { encoder.write(sink); });
+}
+
+/// The whole message in one piece: a snapshot that borrows nothing.
+template <class T>
+[[nodiscard]] Bytes to_bytes(const T& value, const WriteOptions& options = {}) {
+  Bytes bytes;
+  core::encode(core::writing(value), options, {"cannot serialize: "}, [&](core::Encoder& encoder) {
+    const core::Block block = core::allocate(encoder.size_bound());
+    bytes = Bytes(block, encoder.write(block.data));
+  });
+  return bytes;
+}
+
+/// Replaces the file at `path`, atomically and durably. After a failure the old file is whole.
+template <class T>
+void save(const T& value, const Path& path, const WriteOptions& options = {}) {
+  core::encode(core::writing(value), options, {"cannot save '", path.string(), "': "},
+               [&](core::Encoder& encoder) {
+                 core::AtomicFile file(path.string().c_str());
+                 encoder.write(file);
+                 file.commit();
+               });
+}
+
+}  // namespace sealift
