@@ -35,9 +35,9 @@ constexpr bool has_c_array(std::index_sequence<I...> /*fields*/) {
 }
 
 template <class T>
-concept Aggregate = std::is_class_v<T> && std::is_aggregate_v<T> &&
-                    !requires { T{AnyBaseOf<T>{}}; } &&
-                    !has_c_array<T>(std::make_index_sequence<boost::pfr::tuple_size_v<T>>());
+concept Aggregate = std::is_class_v<T> && std::is_aggregate_v<T> && !requires {
+  T{AnyBaseOf<T>{}};
+} && !has_c_array<T>(std::make_index_sequence<boost::pfr::tuple_size_v<T>>());
 
 /// An aggregate is a record of its members, by name.
 template <class T, class Indices = std::make_index_sequence<boost::pfr::tuple_size_v<T>>>
@@ -92,7 +92,8 @@ struct AggregateAdapter<T, std::index_sequence<I...>> {
     auto& restorer = reader.state<Restorer>();
     RecordReader record(reader, value, type_name<T>);
     record.version(1);
-    for_each(target, [&](auto field, auto& member) { restorer.restore_field(record, field, member); });
+    for_each(target,
+             [&](auto field, auto& member) { restorer.restore_field(record, field, member); });
     restorer.finish_record(record);
   }
 
@@ -110,7 +111,8 @@ struct AggregateAdapter<T, std::index_sequence<I...>> {
   static u32 type_in(Builder& builder) { return builder.record_type(names); }
 
   template <std::size_t... First>
-  static T construct([[maybe_unused]] RecordReader& record, std::index_sequence<First...> /*first*/) {
+  static T construct([[maybe_unused]] RecordReader& record,
+                     std::index_sequence<First...> /*first*/) {
     if constexpr (sizeof...(First) == 0) {
       return T();
     } else {
@@ -125,7 +127,8 @@ struct AggregateAdapter<T, std::index_sequence<I...>> {
 
   template <std::size_t Index>
   static void read_late(RecordReader& record, T& target) {
-    if constexpr (Index >= constructed) record.read_into(name<Index>, boost::pfr::get<Index>(target));
+    if constexpr (Index >= constructed)
+      record.read_into(name<Index>, boost::pfr::get<Index>(target));
   }
 };
 

@@ -24,15 +24,17 @@ class Archive : core::Pinned {
         decoder_(file_, core::decode_options(options)),
         root_(core::find_part(decoder_.graph(), options.at)) {
     const core::Graph& graph = decoder_.graph();
-    core::walk_names(graph, root_, core::Follow::state, [&](std::string_view name, core::Value value) {
-      if (value.tag != core::Tag::tensor) return value.tag == core::Tag::node;
-      const core::TensorEntry& tensor = graph.tensors[value.word];
-      const auto shape = graph.shape(tensor);
-      tensors_.push_back(
-          {std::string(name), std::string(graph.string(tensor.dtype)), {shape.begin(), shape.end()}});
-      by_name_.emplace(name, value);
-      return false;
-    });
+    core::walk_names(graph, root_, core::Follow::state,
+                     [&](std::string_view name, core::Value value) {
+                       if (value.tag != core::Tag::tensor) return value.tag == core::Tag::node;
+                       const core::TensorEntry& tensor = graph.tensors[value.word];
+                       const auto shape = graph.shape(tensor);
+                       tensors_.push_back({std::string(name),
+                                           std::string(graph.string(tensor.dtype)),
+                                           {shape.begin(), shape.end()}});
+                       by_name_.emplace(name, value);
+                       return false;
+                     });
   } catch (...) {
     core::rethrow_as_error({"cannot open '", path.string(), "': "});
   }

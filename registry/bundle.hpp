@@ -49,7 +49,8 @@ struct Adapter<Bundle<Parts...>> {
   template <class Self, class Visit>
   static void for_each(Self& bundle, Visit visit) {
     [&]<std::size_t... I>(std::index_sequence<I...>) {
-      (visit(std::get<2 * I>(bundle.names_and_objects), std::get<2 * I + 1>(bundle.names_and_objects)),
+      (visit(std::get<2 * I>(bundle.names_and_objects),
+             std::get<2 * I + 1>(bundle.names_and_objects)),
        ...);
     }(std::make_index_sequence<sizeof...(Parts) / 2>());
   }

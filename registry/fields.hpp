@@ -43,7 +43,8 @@ class Fields : core::Pinned {
 
   /// Reads the field `now` from `before` in messages that have that. Call it before the field.
   Fields& rename(std::string_view before, std::string_view now) {
-    if (core::Value value; reading_ && reading_->take(before, value)) renames_.push_back({before, now});
+    if (core::Value value; reading_ && reading_->take(before, value))
+      renames_.push_back({before, now});
     return *this;
   }
 
@@ -120,8 +121,9 @@ struct DescribedAdapter {
   static Value write(Writer& writer, const T& value) {
     if constexpr (std::is_polymorphic_v<T>) {
       if (typeid(value) != typeid(T)) {
-        writer.fail(ErrorKind::invalid, {"a ", demangle(typeid(value)), " would be cut down to its base ",
-                                         type_name<T>, "; pass it through a smart pointer"});
+        writer.fail(ErrorKind::invalid,
+                    {"a ", demangle(typeid(value)), " would be cut down to its base ", type_name<T>,
+                     "; pass it through a smart pointer"});
       }
     }
     const ByteSpan object(reinterpret_cast<const std::byte*>(std::addressof(value)), sizeof value);

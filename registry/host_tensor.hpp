@@ -36,18 +36,18 @@ template <>
 struct Adapter<HostTensor> {
   static Value write(Writer& writer, const HostTensor& tensor) {
     if (tensor.dtype.empty()) return {};
-    if (tensor.item_size == 0 || tensor.item_size > 0xFFFF || tensor.offset % tensor.item_size != 0) {
+    if (tensor.item_size == 0 || tensor.item_size > 0xFFFF ||
+        tensor.offset % tensor.item_size != 0) {
       writer.fail(ErrorKind::invalid,
                   {"a tensor needs an item_size from 1 to 65535 that divides its offset"});
     }
     Builder& builder = writer.builder();
     // A pointer that owns nothing cannot keep a borrowed frame valid.
     const u32 owner = tensor.storage.use_count() == 0 ? no_index : builder.keep(tensor.storage);
-    return {Tag::tensor,
-            writer.state<WrittenTensors>().set.add(
-                {tensor.storage.get(), tensor.offset, tensor.shape, tensor.strides,
-                 builder.intern(tensor.dtype), builder.intern("cpu"), 0,
-                 static_cast<u16>(tensor.item_size), owner})};
+    return {Tag::tensor, writer.state<WrittenTensors>().set.add(
+                             {tensor.storage.get(), tensor.offset, tensor.shape, tensor.strides,
+                              builder.intern(tensor.dtype), builder.intern("cpu"), 0,
+                              static_cast<u16>(tensor.item_size), owner})};
   }
 
   static HostTensor read(Reader& reader, Value value) {

@@ -68,7 +68,8 @@ std::unique_ptr<Source> open_input(From&& from) {
     auto source = std::make_unique<FrameSource>();
     for (auto&& frame : from) {
       using Frame = std::remove_reference_t<decltype(frame)>;
-      if constexpr (std::is_same_v<From, std::vector<std::remove_const_t<Frame>>> && owns_bytes<Frame>) {
+      if constexpr (std::is_same_v<From, std::vector<std::remove_const_t<Frame>>> &&
+                    owns_bytes<Frame>) {
         const auto owner = std::make_shared<Frame>(std::move(frame));
         source->add(bytes_of(*owner), owner);
       } else {

@@ -83,20 +83,21 @@ class Reader : public Walk {
   }
 
   [[noreturn]] SEALIFT_COLD void fail_found(Piece expected, Value value) const {
-    fail(ErrorKind::mismatch, {"expected ", expected, ", but the message has ", describe(value).c_str()});
+    fail(ErrorKind::mismatch,
+         {"expected ", expected, ", but the message has ", describe(value).c_str()});
   }
 
   SEALIFT_COLD std::string describe(Value value) const {
     static constexpr const char* tags[] = {
         "no value", "a bool", "an integer", "an integer", "a real number", "a real number",
         "a string", "bytes",  "",           "a tensor",   "a buffer",      "a column"};
-    static constexpr const char* kinds[] = {"a list",   "a tuple",   "a set",     "a dict",
-                                            "a record", "a pointer", "a variant", "a list",
-                                            "a string", "a module",  "an optimizer"};
+    static constexpr const char* kinds[] = {"a list",   "a tuple",   "a set",        "a dict",
+                                            "a record", "a pointer", "a variant",    "a list",
+                                            "a string", "a module",  "an optimizer", "a scheduler"};
     if (value.tag != Tag::node) return text({tags[static_cast<u8>(value.tag)]});
     const Node& found = graph_.nodes[value.word];
     const std::string_view name = graph_.type_name(found);
-    return text({found.kind <= Kind::optimizer ? kinds[static_cast<u32>(found.kind)] : "an object",
+    return text({found.kind <= Kind::scheduler ? kinds[static_cast<u32>(found.kind)] : "an object",
                  name.empty() ? "" : " of type ", name});
   }
 
@@ -139,7 +140,8 @@ class Items : Pinned {
 
   void require_size(std::size_t size) const {
     if (size != size_) {
-      reader_.fail(ErrorKind::mismatch, {"expected ", size, " elements, but the message has ", size_});
+      reader_.fail(ErrorKind::mismatch,
+                   {"expected ", size, " elements, but the message has ", size_});
     }
   }
 
@@ -273,13 +275,15 @@ class RecordReader : Pinned {
       if (names.size() < 4096) append(names, {names.empty() ? "'" : ", '", name, "'"});
     });
     if (names.empty()) return;
-    reader_.fail(ErrorKind::mismatch,
-                 {"the message has fields that ", type_, " lacks: ", names.c_str(),
-                  "; name them in its describe() with rename() or drop(), or read a part with .at"});
+    reader_.fail(
+        ErrorKind::mismatch,
+        {"the message has fields that ", type_, " lacks: ", names.c_str(),
+         "; name them in its describe() with rename() or drop(), or read a part with .at"});
   }
 
   [[noreturn]] SEALIFT_COLD void fail_missing(std::string_view name) const {
-    reader_.fail(ErrorKind::mismatch, {type_, " needs the field '", name, "', which the message lacks"});
+    reader_.fail(ErrorKind::mismatch,
+                 {type_, " needs the field '", name, "', which the message lacks"});
   }
 
   Reader& reader_;

@@ -34,6 +34,7 @@ class ModuleRegistration;
 template <class T, class ConfigOf>
 class ModuleBinding;
 struct NoConfig {};
+class LayerList;
 
 }  // namespace core
 
@@ -69,7 +70,8 @@ class Registry final : public core::CodecSet, core::Pinned {
   /// the old name and then the new one: both are read, and the last is written.
   template <class T, class... Bases>
   Registry& add_type(std::string_view name) {
-    return add_unique<core::TypeRegistration>(std::make_unique<core::TypeBinding<T, Bases...>>(name));
+    return add_unique<core::TypeRegistration>(
+        std::make_unique<core::TypeBinding<T, Bases...>>(name));
   }
 
   /// Lets load() rebuild a LibTorch module as `T(config)`. `config_of` is a pointer to the member
@@ -96,6 +98,8 @@ class Registry final : public core::CodecSet, core::Pinned {
   }
 
  private:
+  friend core::LayerList;
+
   template <class Kind, class Matches>
   const Kind* find_if(Matches matches) const {
     for (const auto* entry = newest_.load(); entry; entry = entry->next) {

@@ -12,8 +12,9 @@ namespace core {
   for (const std::string& name : report.missing) list += "\n  missing from the message: " + name;
   for (const std::string& name : report.unexpected) list += "\n  not in the target: " + name;
   for (const std::string& entry : report.mismatched) list += "\n  " + entry;
-  fail(ErrorKind::mismatch, {"the message does not fit the target, which is unchanged:", list.c_str(),
-                             "\nPass .strict = false to restore the rest, or .at to pick a part."});
+  fail(ErrorKind::mismatch,
+       {"the message does not fit the target, which is unchanged:", list.c_str(),
+        "\nPass .strict = false to restore the rest, or .at to pick a part."});
 }
 
 SEALIFT_COLD RestoreReport restore_message(Source& source, const ReadOptions& options,

@@ -99,7 +99,7 @@ class Restorer final : public Walk::State {
     live_.extend_filled(graph.nodes.size(), 0);
     for (u32 i = 0; i < graph.nodes.size(); ++i) {
       const Node& node = graph.nodes[i];
-      if (node.kind == Kind::module || node.kind == Kind::optimizer) found.push_back(i);
+      if (node.kind >= Kind::module && node.kind <= Kind::scheduler) found.push_back(i);
       for (u32 j = 0; j < node.count; ++j) {
         const Value child = graph.child(node, j);
         if (child.tag == Tag::tensor) found.push_back(i);

@@ -61,7 +61,8 @@ SEALIFT_COLD void clear_padding(Builder& builder, Value prototype, std::size_t r
     }
   });
   if (used != row_size) {
-    payload.gather = builder.keep_gather(std::make_unique<PaddedRows>(payload.data, std::move(mask)));
+    payload.gather =
+        builder.keep_gather(std::make_unique<PaddedRows>(payload.data, std::move(mask)));
   }
 }
 

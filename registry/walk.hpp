@@ -40,6 +40,20 @@ class Memo {
   std::vector<Entry> entries_;
 };
 
+/// The addresses or indices that a walk has been to.
+class Seen {
+ public:
+  bool contains(u64 key) { return marks_[key + 1] != no_index; }
+  bool contains(const void* key) { return contains(reinterpret_cast<std::uintptr_t>(key)); }
+
+  /// False if `key` was seen before.
+  bool add(u64 key) { return std::exchange(marks_[key + 1], 0) == no_index; }
+  bool add(const void* key) { return add(reinterpret_cast<std::uintptr_t>(key)); }
+
+ private:
+  IndexMap marks_;
+};
+
 /// What writing and reading share: where in the object the walk is, and the adapters' own state.
 class Walk : public Pinned {
  public:
@@ -96,7 +110,8 @@ class Walk : public Pinned {
   }
 
   [[noreturn]] SEALIFT_COLD void fail(ErrorKind kind, Pieces pieces) const {
-    core::fail(kind, {step_ ? "at " : "", location().c_str(), step_ ? ": " : "", text(pieces).c_str()});
+    core::fail(kind,
+               {step_ ? "at " : "", location().c_str(), step_ ? ": " : "", text(pieces).c_str()});
   }
 
   /// A number that an adapter has noted under the address `key`, or no_index.
@@ -128,13 +143,14 @@ class Walk : public Pinned {
     append_location(where, step->parent_);
     if (step->depth_ == 32) where.append("...");
     if (step->depth_ >= 32) return;
-    if (step->form_ == Step::Form::index) return append(where, {"[", static_cast<i64>(step->index_), "]"});
+    if (step->form_ == Step::Form::index)
+      return append(where, {"[", static_cast<i64>(step->index_), "]"});
     append(where, {where.empty() ? "" : ".", step->field_});
   }
 
   [[noreturn]] SEALIFT_COLD void fail_depth() const {
-    fail(ErrorKind::limit, {"values nest more than ", max_depth,
-                            " deep; keep a long chain in a container instead"});
+    fail(ErrorKind::limit,
+         {"values nest more than ", max_depth, " deep; keep a long chain in a container instead"});
   }
 
   const Registry& registry_;

@@ -29,7 +29,8 @@ auto writing(const T& value) {
 }
 
 template <class Stream>
-concept OutputStream = requires(Stream& stream, const char* data) { stream.write(data, 1).flush(); };
+concept OutputStream =
+    requires(Stream& stream, const char* data) { stream.write(data, 1).flush(); };
 
 template <OutputStream Stream>
 class StreamSink final : public Sink {

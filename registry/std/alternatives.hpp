@@ -51,7 +51,8 @@ struct Adapter<std::variant<Alternatives...>> {
   static constexpr bool has_default = HasDefault<std::variant_alternative_t<0, T>>;
 
   static Value write(Writer& writer, const T& value) {
-    if (value.valueless_by_exception()) writer.fail(ErrorKind::invalid, {"the variant has no value"});
+    if (value.valueless_by_exception())
+      writer.fail(ErrorKind::invalid, {"the variant has no value"});
     Builder& builder = writer.builder();
     const auto node = builder.open();
     builder.push(std::visit([&](const auto& held) { return writer.write(held); }, value));

@@ -11,8 +11,9 @@ template <class T, class KeyOf, class Visit>
 void for_each_in_order(const T& container, KeyOf key_of, Visit visit) {
   using Key = typename T::key_type;
   using Element = typename T::value_type;
-  if constexpr (requires(const Key& key, typename T::hasher) { key < key; } &&
-                !requires { typename Key::element_type; }) {
+  if constexpr (
+      requires(const Key& key, typename T::hasher) { key < key; } &&
+      !requires { typename Key::element_type; }) {
     Table<const Element*> sorted;
     for (const Element& element : container) sorted.push_back(&element);
     std::stable_sort(sorted.begin(), sorted.end(),
@@ -102,12 +103,12 @@ struct Adapter<Map<Key, Mapped, Rest...>> {
     if (target.empty()) return restorer.replace(value, target);
     const bool reporting = restorer.phase == Restorer::Phase::check;
     const Entries entries(reader, value, "a dict");
-    Memo<bool> matched;
+    Seen matched;
     for (u32 i = 0; i < entries.size(); ++i) {
       const Key key = read_key(reader, entries, i);
       const Walk::Step step(reader, label(key, i));
       if (const auto found = target.find(key); found != target.end()) {
-        matched.add(&*found, true);
+        matched.add(&*found);
         restorer.restore(entries.value(i), found->second);
       } else if (reporting) {
         restorer.report.unexpected.push_back(reader.location());
@@ -116,7 +117,8 @@ struct Adapter<Map<Key, Mapped, Rest...>> {
     u64 i = 0;
     for (const Element& element : target) {
       const Walk::Step step(reader, label(element.first, i++));
-      if (reporting && !matched.find(&element)) restorer.report.missing.push_back(reader.location());
+      if (reporting && !matched.contains(&element))
+        restorer.report.missing.push_back(reader.location());
     }
   }
 

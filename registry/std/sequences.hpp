@@ -56,9 +56,9 @@ void restore_sequence(Reader& reader, Value value, Range& range) {
 }
 
 template <class T, class Element>
-concept SequenceOf = std::is_same_v<typename T::value_type, Element> &&
-                     requires { typename T::allocator_type; } &&
-                     !requires { typename T::traits_type; } && !requires { typename T::key_type; };
+concept SequenceOf = std::is_same_v<typename T::value_type, Element> && requires {
+  typename T::allocator_type;
+} && !requires { typename T::traits_type; } && !requires { typename T::key_type; };
 
 /// std::vector, deque, list and forward_list.
 template <template <class, class> class Sequence, class Element, class Allocator>
@@ -66,7 +66,9 @@ template <template <class, class> class Sequence, class Element, class Allocator
 struct Adapter<Sequence<Element, Allocator>> {
   using T = Sequence<Element, Allocator>;
 
-  static Value write(Writer& writer, const T& value) { return write_sequence<Element>(writer, value); }
+  static Value write(Writer& writer, const T& value) {
+    return write_sequence<Element>(writer, value);
+  }
 
   static T read(Reader& reader, Value value) {
     Items items(reader, value);
@@ -107,7 +109,9 @@ struct ArrayAdapter {
   static constexpr bool has_default = HasDefault<Element>;
   static constexpr bool packable = Packable<Element> && Size != 0 && Size <= 4096;
 
-  static Value write(Writer& writer, const T& value) { return write_sequence<Element>(writer, value); }
+  static Value write(Writer& writer, const T& value) {
+    return write_sequence<Element>(writer, value);
+  }
 
   static void read_into(Reader& reader, Value value, T& target) {
     Items items(reader, value);

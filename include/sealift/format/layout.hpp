@@ -46,7 +46,7 @@ class Layout {
     const u32 header_size = coded_ || buffer == no_index ? sizeof(ChunkHeader) : 0;
     for (u64 start = 0; start < size; start += chunk_size) {
       const bool is_last = size - start <= chunk_size;
-      Chunk chunk{start, end_, buffer, is_last ? static_cast<u32>(size - start) : chunk_size,
+      Chunk chunk{start,       end_, buffer, is_last ? static_cast<u32>(size - start) : chunk_size,
                   header_size, 0};
       end_ += header_size + chunk.size;
       if (is_last && !coded_) chunk.padding = static_cast<u32>(-end_ % alignment);

@@ -32,7 +32,8 @@ struct Preamble {
 static_assert(sizeof(Preamble) == 64);
 
 SEALIFT_COLD Preamble make_preamble(u64 manifest_size, std::string_view codec, bool hashes) {
-  Preamble preamble{{}, format_version, hashes ? u16{0} : Preamble::unchecked, 0, manifest_size, {}, 0};
+  Preamble preamble{{}, format_version, hashes ? u16{0} : Preamble::unchecked, 0, manifest_size, {},
+                    0};
   std::memcpy(preamble.signature, magic.data(), magic.size());
   codec.copy(preamble.codec, sizeof preamble.codec);
   preamble.own_hash = preamble.computed_hash();
@@ -44,7 +45,8 @@ SEALIFT_COLD void check_preamble(const Preamble& preamble, std::size_t size) {
   const std::string_view start(reinterpret_cast<const char*>(&preamble), size);
   if (size == 0) fail(ErrorKind::damaged, {"the input is empty"});
   if (!magic.starts_with(start.substr(0, magic.size()))) {
-    fail(ErrorKind::damaged, {"the input is not a sealift message: it is ", describe_foreign(start)});
+    fail(ErrorKind::damaged,
+         {"the input is not a sealift message: it is ", describe_foreign(start)});
   }
   if (size < sizeof preamble) {
     fail(ErrorKind::damaged, {"the message is cut short after ", size, " bytes"});

@@ -23,8 +23,9 @@ enum class Number : u8 {
 };
 
 inline const char* number_name(Number number) {
-  static constexpr const char* names[] = {"bool",   "int8",   "int16",  "int32",   "int64",  "uint8",
-                                          "uint16", "uint32", "uint64", "float32", "float64"};
+  static constexpr const char* names[] = {"bool",   "int8",    "int16",  "int32",
+                                          "int64",  "uint8",   "uint16", "uint32",
+                                          "uint64", "float32", "float64"};
   return names[static_cast<u8>(number)];
 }
 
@@ -32,7 +33,9 @@ struct Column {
   Number number;
   u64 offset;
 
-  static Column of(Value value) { return {static_cast<Number>(value.word & 0xFF), value.word >> 8}; }
+  static Column of(Value value) {
+    return {static_cast<Number>(value.word & 0xFF), value.word >> 8};
+  }
   Value value() const { return {Tag::column, offset << 8 | static_cast<u8>(number)}; }
 
   u32 size() const {
@@ -50,7 +53,8 @@ struct Column {
     if (number == Number::boolean) return {Tag::boolean, bits != 0 ? 1U : 0U};
     if (number == Number::float32) return {Tag::float32, bits};
     if (number == Number::float64) return {Tag::float64, bits};
-    if (number >= Number::uint8) return {bits >> 63 != 0 ? Tag::unsigned_integer : Tag::integer, bits};
+    if (number >= Number::uint8)
+      return {bits >> 63 != 0 ? Tag::unsigned_integer : Tag::integer, bits};
     const u32 unused = 64 - 8 * size();
     return {Tag::integer, static_cast<u64>(static_cast<i64>(bits << unused) >> unused)};
   }

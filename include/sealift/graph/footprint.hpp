@@ -129,7 +129,8 @@ class MaskedGather final : public Gather {
 
  private:
   /// Copies what the `depth` inner loops reach from `at`, into the window that starts at `first`.
-  void copy(const Footprint& view, std::size_t depth, u64 at, u64 first, MutableByteSpan out) const {
+  void copy(const Footprint& view, std::size_t depth, u64 at, u64 first,
+            MutableByteSpan out) const {
     const u64 last = first + out.size();
     if (depth == 0) {
       const u64 from = std::max(at, first);

@@ -31,6 +31,8 @@ struct Value {
   u64 word = 0;
 
   u32 index() const { return static_cast<u32>(word); }
+  /// Distinct for every node, tensor and buffer, and never 0 for those.
+  u64 identity() const { return word << 8 | static_cast<u8>(tag); }
   bool operator==(const Value&) const = default;
 };
 
@@ -48,6 +50,7 @@ enum class Kind : u32 {
   text,
   module,
   optimizer,
+  scheduler,
 };
 
 /// A value with identity, whose children are `count` consecutive values.

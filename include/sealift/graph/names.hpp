@@ -79,7 +79,7 @@ class Reach {
       add_edges(graph, visits_[i].edge.target, Follow::everything, edges);
       for (const Edge& edge : edges) {
         if (edge.target.tag < Tag::node || edge.target.tag > Tag::buffer) continue;
-        u32& visit = seen[edge.target.word << 8 | static_cast<u8>(edge.target.tag)];
+        u32& visit = seen[edge.target.identity()];
         if (visit != no_index) continue;
         visit = i;
         visits_.push_back({edge, i});
@@ -102,7 +102,8 @@ class Reach {
       labels.push_back(at->edge.label);
     }
     std::string name;
-    for (auto i = labels.size(); i-- > 0 && name.size() < 4096;) append_label(graph_, labels[i], name);
+    for (auto i = labels.size(); i-- > 0 && name.size() < 4096;)
+      append_label(graph_, labels[i], name);
     return name;
   }
 
@@ -178,7 +179,8 @@ SEALIFT_COLD Value find_by_name(const Graph& graph, Value root, std::string_view
       is_found = true;
       return false;
     }
-    const bool leads_there = name.empty() || (wanted.starts_with(name) && wanted[name.size()] == '.');
+    const bool leads_there =
+        name.empty() || (wanted.starts_with(name) && wanted[name.size()] == '.');
     if (leads_there && name.size() > matched) {
       matched = name.size();
       listed = 0;

@@ -70,7 +70,8 @@ class TensorSet {
       Group& group = groups_[view.group];
       TensorEntry& entry = builder_.tensor(view.tensor);
       if (group.buffer == no_index) {
-        group.buffer = builder_.add_buffer(group.size, group.payload, entry.dtype, view.device).index();
+        group.buffer =
+            builder_.add_buffer(group.size, group.payload, entry.dtype, view.device).index();
       }
       entry.buffer = group.buffer;
     }
@@ -202,7 +203,8 @@ class TensorSet {
 
   template <class Kind, class... Args>
   Payload gathered(Args&&... args) {
-    return {nullptr, builder_.keep_gather(std::make_unique<Kind>(std::forward<Args>(args)...)), no_index};
+    return {nullptr, builder_.keep_gather(std::make_unique<Kind>(std::forward<Args>(args)...)),
+            no_index};
   }
 
   Builder& builder_;

@@ -19,6 +19,7 @@ inline bool has_valid_children(const Graph& graph, const Node& node) {
     case Kind::record:
     case Kind::module:
     case Kind::optimizer:
+    case Kind::scheduler:
       return node.count == field_count;
     case Kind::box:
       return node.count == 1;
@@ -59,7 +60,8 @@ inline bool has_valid_view(const Graph& graph, const TensorEntry& tensor) {
   }
   if (tensor.buffer >= graph.buffers.size() || tensor.offset % tensor.item_size != 0) return false;
   const u64 size = graph.buffers[tensor.buffer].size;
-  return tensor.offset <= size && static_cast<u64>(last) < (size - tensor.offset) / tensor.item_size;
+  return tensor.offset <= size &&
+         static_cast<u64>(last) < (size - tensor.offset) / tensor.item_size;
 }
 
 /// Checks every index and range, so that no other code has to.
@@ -78,15 +80,26 @@ SEALIFT_OUTLINE void validate(const Graph& graph) {
   for (const u32 field : graph.fields) require(field < strings, "field");
   for (const Note& note : graph.notes) require(note.key < strings && note.value < strings, "note");
   for (const Type& type : graph.types) {
-    require(type.name < strings && in_range(type.first_field, type.field_count, graph.fields.size()),
-            "type");
+    require(
+        type.name < strings && in_range(type.first_field, type.field_count, graph.fields.size()),
+        "type");
   }
   for (const BufferEntry& buffer : graph.buffers) {
     require(buffer.device < strings && buffer.dtype < strings, "buffer");
   }
   constexpr u64 any = ~u64{0};
-  const u64 ends[] = {1,       2,       any, any, any, u64{1} << 32, strings, strings, graph.nodes.size(),
-                      graph.tensors.size(), graph.buffers.size(), any};
+  const u64 ends[] = {1,
+                      2,
+                      any,
+                      any,
+                      any,
+                      u64{1} << 32,
+                      strings,
+                      strings,
+                      graph.nodes.size(),
+                      graph.tensors.size(),
+                      graph.buffers.size(),
+                      any};
   for (std::size_t i = 0; i < graph.tags.size(); ++i) {
     const auto tag = static_cast<u8>(graph.tags[i]);
     require(graph.tags[i] <= Tag::column && (graph.words[i] < ends[tag] || ends[tag] == any),

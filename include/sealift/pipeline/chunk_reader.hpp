@@ -55,13 +55,15 @@ class ChunkReader : Pinned {
   SEALIFT_COLD void read_header(u64 i) {
     layout.place(i);
     const Chunk& chunk = layout.chunks[i];
-    read_exactly(i, chunk.offset, reinterpret_cast<std::byte*>(&layout.index[i]), chunk.header_size);
+    read_exactly(i, chunk.offset, reinterpret_cast<std::byte*>(&layout.index[i]),
+                 chunk.header_size);
     if (!has_valid_size(i)) fail_damaged(i, "its size is impossible");
   }
 
   bool has_valid_size(u64 i) const {
     const u64 stored = layout.index[i].stored_size;
-    return stored == layout.chunks[i].size || (coded_ && stored != 0 && stored < layout.chunks[i].size);
+    return stored == layout.chunks[i].size ||
+           (coded_ && stored != 0 && stored < layout.chunks[i].size);
   }
 
   [[noreturn]] SEALIFT_COLD void fail_damaged(u64 i, const char* why) const {
@@ -189,7 +191,8 @@ class ChunkReader : Pinned {
       // The copy is what gets hashed: a borrowed frame may change while we read it.
       const bool is_plain = header.stored_size == chunk.size;
       if (is_plain && job.to && stored.data() != job.to) {
-        stored = {static_cast<std::byte*>(std::memcpy(job.to, stored.data(), chunk.size)), chunk.size};
+        stored = {static_cast<std::byte*>(std::memcpy(job.to, stored.data(), chunk.size)),
+                  chunk.size};
       }
       if (is_verified(job.chunk)) {
         const u64 found = hash(stored);

@@ -16,7 +16,10 @@ class Decoder : Pinned {
   };
 
   SEALIFT_COLD Decoder(Source& source, const DecodeOptions& options)
-      : source_(source), budget_(options.max_bytes), verify_(options.verify), chunks_(source, options) {
+      : source_(source),
+        budget_(options.max_bytes),
+        verify_(options.verify),
+        chunks_(source, options) {
     read_manifest();
     plan_buffers();
     source.is_stream() ? read_stream() : read_index();
@@ -146,7 +149,8 @@ class Decoder : Pinned {
     Layout& layout = chunks_.layout;
     const u64 body_end = source_.size() - layout.trailer_size();
     Table<ChunkHeader> index;
-    if (source_.size() < layout.trailer_size() || !read_trailer(body_end, index)) locate_end(no_index);
+    if (source_.size() < layout.trailer_size() || !read_trailer(body_end, index))
+      locate_end(no_index);
     for (u64 i = 0; i < index.size(); ++i) {
       if (layout.chunks[i].buffer == no_index && layout.index[i] != index[i]) fail_index();
       layout.index[i] = index[i];

@@ -79,9 +79,12 @@ class Encoder : Pinned {
     const Block block = allocate(rendered_size_ + layout_.trailer_size());
     render_all(block.data);
     const Task all{0, layout_.chunks.size(), 0};
-    emit(all, block.data, [&](ByteSpan bytes, u32 owner) {
-      message.add_frame(bytes, owner == no_index ? block.owner : builder_.owner(owner));
-    }, layout_.trailer_size());
+    emit(
+        all, block.data,
+        [&](ByteSpan bytes, u32 owner) {
+          message.add_frame(bytes, owner == no_index ? block.owner : builder_.owner(owner));
+        },
+        layout_.trailer_size());
     return message;
   }
 
@@ -132,7 +135,8 @@ class Encoder : Pinned {
   SEALIFT_COLD void render_all(std::byte* out) {
     Crew::run(tasks_.size(), threads_, [&](Crew& crew) {
       Coder coder(*this);
-      for (std::size_t i = 0; crew.next(i);) render(tasks_[i], out + tasks_[i].rendered_offset, coder);
+      for (std::size_t i = 0; crew.next(i);)
+        render(tasks_[i], out + tasks_[i].rendered_offset, coder);
     });
     write_trailer(out + rendered_size_);
   }

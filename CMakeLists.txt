@@ -1,0 +1,28 @@
+cmake_minimum_required(VERSION 3.24)
+file(STRINGS include/sealift/version.hpp version REGEX "define SEALIFT_VERSION")
+string(REGEX MATCH "[0-9.]+" version "${version}")
+project(sealift VERSION ${version} LANGUAGES CXX)
+
+find_package(Threads REQUIRED)
+find_package(zstd REQUIRED)
+find_package(Torch)
+
+add_library(sealift INTERFACE)
+add_library(sealift::sealift ALIAS sealift)
+target_compile_features(sealift INTERFACE cxx_std_20)
+target_include_directories(sealift INTERFACE include)
+target_link_libraries(sealift INTERFACE zstd::libzstd_shared Threads::Threads)
+
+if(Torch_FOUND)
+  add_library(sealift_torch INTERFACE)
+  add_library(sealift::torch ALIAS sealift_torch)
+  target_link_libraries(sealift_torch INTERFACE sealift torch)
+endif()
+
+include(cmake/Programs.cmake)
+enable_testing()
+foreach(folder src examples tests bench)
+  if(EXISTS ${PROJECT_SOURCE_DIR}/${folder}/CMakeLists.txt)
+    add_subdirectory(${folder})
+  endif()
+endforeach()

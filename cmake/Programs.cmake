@@ -1,0 +1,19 @@
+# How the project builds its own programs and tests.
+
+add_library(sealift_warnings INTERFACE)
+target_compile_options(sealift_warnings INTERFACE -Wall -Wextra -Wconversion -Wshadow)
+
+# Makes `target` a LibTorch program. All of them share one precompiled <torch/torch.h> and one copy
+# of the built-in layers, which halves the time that each source file takes.
+function(sealift_use_torch target)
+  target_link_libraries(${target} PRIVATE sealift_layers sealift_warnings)
+  target_precompile_headers(${target} REUSE_FROM sealift_layers)
+endfunction()
+
+if(TARGET sealift::torch)
+  file(CONFIGURE OUTPUT layers.cpp CONTENT "#include <sealift/registry/torch/layers.hpp>\n")
+  add_library(sealift_layers STATIC EXCLUDE_FROM_ALL ${CMAKE_CURRENT_BINARY_DIR}/layers.cpp)
+  target_link_libraries(sealift_layers PUBLIC sealift::torch PRIVATE sealift_warnings)
+  target_compile_definitions(sealift_layers PUBLIC SEALIFT_EXTERN_LAYERS)
+  target_precompile_headers(sealift_layers PRIVATE <torch/torch.h>)
+endif()

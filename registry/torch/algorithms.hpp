@@ -1,0 +1,108 @@
+// The options and per-parameter state of each optimizer in torch::optim, under Python's names.
+#pragma once
+
+#include <torch/optim.h>
+
+#include <sealift/registry/torch/adapters.hpp>
+#include <sealift/registry/torch/options.hpp>
+
+namespace sealift::core {
+
+using torch::optim::Optimizer;
+using torch::optim::OptimizerOptions;
+using torch::optim::OptimizerParamState;
+
+struct Algorithm {
+  std::string_view name;
+  const std::type_info& type;
+  bool (*is_used_by)(const Optimizer&);
+  /// One with a single empty group.
+  std::unique_ptr<Optimizer> (*make)();
+  std::unique_ptr<OptimizerOptions> (*make_options)();
+  std::unique_ptr<OptimizerParamState> (*make_state)();
+  void (*describe_options)(Fields&, OptimizerOptions&);
+  void (*describe_state)(Fields&, OptimizerParamState&);
+
+  Value write(Writer& writer, const OptimizerOptions& options) const {
+    return Fields::write(writer, {}, {}, [&](Fields& fields) {
+      describe_options(fields, const_cast<OptimizerOptions&>(options));
+    });
+  }
+
+  Value write(Writer& writer, OptimizerParamState& state) const {
+    return Fields::write(writer, {}, {}, [&](Fields& fields) { describe_state(fields, state); });
+  }
+
+  std::unique_ptr<OptimizerOptions> read_options(Reader& reader, Value value) const {
+    auto options = make_options();
+    Fields::read(reader, value, name, nullptr,
+                 [&](Fields& fields) { describe_options(fields, *options); });
+    return options;
+  }
+
+  std::unique_ptr<OptimizerParamState> read_state(Reader& reader, Value value) const {
+    auto state = make_state();
+    Fields::read(reader, value, name, nullptr,
+                 [&](Fields& fields) { describe_state(fields, *state); });
+    return state;
+  }
+};
+
+template <class T, class Options, class State, class DescribeOptions, class DescribeState>
+Algorithm make_algorithm(std::string_view name, DescribeOptions /*options*/,
+                         DescribeState /*state*/) {
+  return {name,
+          typeid(T),
+          [](const Optimizer& optimizer) { return dynamic_cast<const T*>(&optimizer) != nullptr; },
+          []() -> std::unique_ptr<Optimizer> {
+            return std::make_unique<T>(std::vector<at::Tensor>(), Options(1));
+          },
+          []() -> std::unique_ptr<OptimizerOptions> { return std::make_unique<Options>(1); },
+          []() -> std::unique_ptr<OptimizerParamState> { return std::make_unique<State>(); },
+          [](Fields& fields, OptimizerOptions& options) {
+            DescribeOptions()(fields, dynamic_cast<Options&>(options));
+          },
+          [](Fields& fields, OptimizerParamState& state) {
+            DescribeState()(fields, dynamic_cast<State&>(state));
+          }};
+}
+
+inline std::span<const Algorithm> algorithms() {
+  using namespace torch::optim;
+  constexpr auto adam_options = SEALIFT_OPTIONS(lr, betas, eps, weight_decay, amsgrad);
+  constexpr auto adam_state = SEALIFT_OPTIONS(step, exp_avg, exp_avg_sq, max_exp_avg_sq);
+  static const Algorithm all[] = {
+      make_algorithm<Adam, AdamOptions, AdamParamState>("torch.optim.Adam", adam_options,
+                                                        adam_state),
+      make_algorithm<AdamW, AdamWOptions, AdamWParamState>("torch.optim.AdamW", adam_options,
+                                                           adam_state),
+      make_algorithm<SGD, SGDOptions, SGDParamState>(
+          "torch.optim.SGD", SEALIFT_OPTIONS(lr, momentum, dampening, weight_decay, nesterov),
+          SEALIFT_OPTIONS(momentum_buffer)),
+      make_algorithm<RMSprop, RMSpropOptions, RMSpropParamState>(
+          "torch.optim.RMSprop", SEALIFT_OPTIONS(lr, alpha, eps, weight_decay, momentum, centered),
+          SEALIFT_OPTIONS(step, square_avg, momentum_buffer, grad_avg)),
+      make_algorithm<Adagrad, AdagradOptions, AdagradParamState>(
+          "torch.optim.Adagrad",
+          SEALIFT_OPTIONS(lr, lr_decay, weight_decay, initial_accumulator_value, eps),
+          SEALIFT_OPTIONS(step, sum)),
+      make_algorithm<LBFGS, LBFGSOptions, LBFGSParamState>(
+          "torch.optim.LBFGS",
+          SEALIFT_OPTIONS(lr, max_iter, max_eval, tolerance_grad, tolerance_change, history_size,
+                          line_search_fn),
+          SEALIFT_OPTIONS(func_evals, n_iter, t, prev_loss, d, H_diag, prev_flat_grad, old_dirs,
+                          old_stps, ro, al)),
+  };
+  return all;
+}
+
+inline const Algorithm& algorithm_of(const Walk& walk, const Optimizer& optimizer) {
+  for (const Algorithm& algorithm : algorithms()) {
+    if (algorithm.is_used_by(optimizer)) return algorithm;
+  }
+  walk.fail(ErrorKind::unsupported,
+            {demangle(typeid(optimizer)),
+             " is not one of torch::optim's optimizers; give it a describe()"});
+}
+
+}  // namespace sealift::core

@@ -1,0 +1,249 @@
+#pragma once
+
+#include <map>
+#include <sealift/registry/torch/module_reader.hpp>
+#include <sealift/registry/torch/tensor_restorer.hpp>
+#include <unordered_map>
+
+namespace sealift::core {
+
+/// The dotted names of a module's tensors and submodules, live or saved.
+template <class Tensor, class Submodule>
+struct FlatModule {
+  std::vector<std::pair<std::string, Tensor>> tensors;
+  std::vector<std::pair<std::string, Tensor>> shadowed;
+  std::vector<std::pair<std::string, Submodule>> modules;  ///< Parents first; names end in a dot.
+};
+
+/// Maps names to what they would be without the wrappers that DataParallel, DDP and torch.compile
+/// add. A level is a wrapper if everything in it lies under "module." or "_orig_mod.".
+class Unwrapper {
+ public:
+  template <class Named>
+  explicit Unwrapper(const Named& tensors) {
+    for (const auto& [name, tensor] : tensors) {
+      for (std::size_t at = 0; at != std::string::npos;) {
+        const std::string_view step = next_step(name, at);
+        const auto [level, is_new] = sole_steps_.try_emplace(name.substr(0, at), step);
+        if (level->second != step) level->second = {};
+        at = step.ends_with('.') ? at + step.size() : std::string::npos;
+      }
+    }
+  }
+
+  std::string operator()(const std::string& name) const {
+    std::string plain;
+    for (std::size_t at = 0; at < name.size();) {
+      const std::string_view step = next_step(name, at);
+      const auto level = sole_steps_.find(name.substr(0, at));
+      const bool is_wrapper = (step == "module." || step == "_orig_mod.") &&
+                              level != sole_steps_.end() && level->second == step;
+      if (!is_wrapper) plain += step;
+      at += step.size();
+    }
+    return plain;
+  }
+
+ private:
+  static std::string_view next_step(std::string_view name, std::size_t at) {
+    const std::size_t dot = name.find('.', at);
+    return name.substr(at, dot == std::string::npos ? dot : dot + 1 - at);
+  }
+
+  std::unordered_map<std::string, std::string_view> sole_steps_;
+};
+
+/// Restores a live module by name, from a saved module or a state dict. It needs no registration.
+class ModuleRestorer final : public Walk::State {
+ public:
+  explicit ModuleRestorer(Reader& reader)
+      : reader_(reader), graph_(reader.graph()), restorer_(reader.state<Restorer>()) {}
+
+  void restore(Value value, Module& target) {
+    const auto [plan, is_new] = plans_.try_emplace({&target, value.identity()});
+    if (is_new) plan->second.pairs = match(value, target);
+    // Extra state may refer back to the module.
+    if (!is_new && plan->second.phase == restorer_.phase) return;
+    plan->second.phase = restorer_.phase;
+    for (const auto& [name, module, node] : plan->second.pairs) {
+      std::optional<Walk::Step> step;
+      if (!name.empty()) step.emplace(reader_, std::string_view(name).substr(0, name.size() - 1));
+      const bool training = reader_.read<bool>(graph_.field(*node, "training"));
+      if (restorer_.phase == Restorer::Phase::apply && module->is_training() != training) {
+        module->train(training);
+      }
+      read_extra_state(reader_, graph_.field(*node, "extra"), *module, &restorer_);
+    }
+  }
+
+ private:
+  using Live = FlatModule<at::Tensor, Module*>;
+  using Saved = FlatModule<Value, Value>;
+  using Rename = std::function<std::string(const std::string&)>;
+
+  struct Pair {
+    std::string name;
+    Module* module;
+    const Node* node;
+  };
+  struct Plan {
+    std::vector<Pair> pairs;
+    Restorer::Phase phase = Restorer::Phase::match;
+  };
+
+  /// Finds saved parts by the names of live ones.
+  class Index {
+   public:
+    Index(const std::vector<std::pair<std::string, Value>>& saved, const Rename& rename) {
+      positions_.reserve(saved.size());
+      for (std::size_t i = 0; i < saved.size(); ++i) positions_[rename(saved[i].first)] = i;
+    }
+    const std::size_t* find(const std::string& name) const {
+      const auto found = positions_.find(name);
+      return found == positions_.end() ? nullptr : &found->second;
+    }
+    std::size_t count_found(const Live& live, const Rename& rename) const {
+      std::size_t count = 0;
+      for (const auto& [name, tensor] : live.tensors) count += positions_.count(rename(name));
+      return count;
+    }
+
+   private:
+    std::unordered_map<std::string, std::size_t> positions_;
+  };
+
+  std::vector<Pair> match(Value value, Module& target) {
+    Live live;
+    Saved saved;
+    flatten(target, {}, live);
+    flatten(value, saved);
+    Rename live_name = std::identity();
+    Rename saved_name = std::identity();
+    Index index(saved.tensors, saved_name);
+    // Wrappers are taken off only if that matches more, so a real child named "module" stays.
+    if (const auto exact = index.count_found(live, live_name); exact < live.tensors.size()) {
+      const Rename plain_live = Unwrapper(live.tensors);
+      const Rename plain_saved = Unwrapper(saved.tensors);
+      if (Index plain(saved.tensors, plain_saved); plain.count_found(live, plain_live) > exact) {
+        live_name = plain_live;
+        saved_name = plain_saved;
+        index = std::move(plain);
+      }
+    }
+    match_tensors(live, saved, index, live_name);
+
+    const Index shadowed(saved.shadowed, saved_name);
+    for (const auto& [name, tensor] : live.shadowed) {
+      if (const std::size_t* i = shadowed.find(live_name(name))) {
+        tensors().match(saved.shadowed[*i].second, tensor, name, TensorRestorer::Autograd::nothing);
+      }
+    }
+    return match_modules(live, saved, Index(saved.modules, saved_name), live_name);
+  }
+
+  void match_tensors(const Live& live, const Saved& saved, const Index& index,
+                     const Rename& rename) {
+    // A state dict's tensors are detached, which says nothing about the parameters.
+    const auto autograd = saved.modules.empty() ? TensorRestorer::Autograd::nothing
+                                                : TensorRestorer::Autograd::grad_and_requires_grad;
+    std::vector<bool> used(saved.tensors.size());
+    for (const auto& [name, tensor] : live.tensors) {
+      if (const std::size_t* i = index.find(rename(name))) {
+        used[*i] = true;
+        tensors().match(saved.tensors[*i].second, tensor, name, autograd);
+      } else {
+        restorer_.report.missing.push_back(reader_.location(name));
+      }
+    }
+    for (std::size_t i = 0; i < used.size(); ++i) {
+      if (!used[i]) restorer_.report.unexpected.push_back(reader_.location(saved.tensors[i].first));
+    }
+  }
+
+  std::vector<Pair> match_modules(const Live& live, const Saved& saved, const Index& index,
+                                  const Rename& rename) {
+    // Of a wrapper and what it wraps, which share a plain name, the inner one has the state.
+    std::vector<Module*> innermost(saved.modules.size());
+    for (const auto& [name, module] : live.modules) {
+      if (const std::size_t* i = index.find(rename(name))) innermost[*i] = module;
+    }
+    std::vector<Pair> pairs;
+    for (const auto& [name, module] : live.modules) {
+      const std::size_t* i = index.find(rename(name));
+      if (!i && dynamic_cast<ExtraState*>(module))
+        restorer_.report.missing.push_back(reader_.location(name + "extra"));
+      if (!i || innermost[*i] != module) continue;
+      const Value value = saved.modules[*i].second;
+      reader_.state<ModuleReader>().bind(value, *module);
+      pairs.push_back({name, module, &graph_.nodes[value.word]});
+    }
+    for (std::size_t i = 0; i < saved.modules.size(); ++i) {
+      const auto& [name, value] = saved.modules[i];
+      if (!innermost[i] && graph_.field(graph_.nodes[value.word], "extra").tag != Tag::none) {
+        restorer_.report.unexpected.push_back(reader_.location(name + "extra"));
+      }
+    }
+    return pairs;
+  }
+
+  TensorRestorer& tensors() { return reader_.state<TensorRestorer>(); }
+
+  void flatten(Module& module, const std::string& prefix, Live& live) {
+    if (std::ranges::find(ancestors_, &module) != ancestors_.end()) return;
+    ancestors_.push_back(&module);
+    live.modules.emplace_back(prefix, &module);
+    const OwnTensors own(module, reader_.state<ModuleTypes>().of(module));
+    for (const auto& [name, tensor] : own.parameters)
+      live.tensors.emplace_back(prefix + name, tensor);
+    for (const auto& [name, tensor] : own.buffers) live.tensors.emplace_back(prefix + name, tensor);
+    for (const auto& [name, tensor] : own.shadowed)
+      live.shadowed.emplace_back(prefix + name, tensor);
+    for (const auto& child : module.named_children()) {
+      const Walk::Step step(reader_, child.key());
+      if (*child) flatten(**child, prefix + child.key() + ".", live);
+    }
+    ancestors_.pop_back();
+  }
+
+  void flatten(Value root, Saved& saved) {
+    const bool is_module = graph_.node_of(root, Kind::module) != nullptr;
+    if (!is_module) static_cast<void>(Entries(reader_, root, "a module or a state dict"));
+    walk_names(graph_, root, Follow::state, [&](std::string_view name, Value value) {
+      if (value.tag == Tag::tensor) saved.tensors.emplace_back(name, value);
+      const Node* module = is_module ? graph_.node_of(value, Kind::module) : nullptr;
+      if (module) {
+        const std::string prefix = name.empty() ? std::string() : std::string(name) + ".";
+        saved.modules.emplace_back(prefix, value);
+        for_each_member(graph_, *module, "shadowed", [&](std::string_view member, Value tensor) {
+          saved.shadowed.emplace_back(prefix + std::string(member), tensor);
+        });
+      } else if (value.tag != Tag::tensor && value.tag != Tag::none && value.tag != Tag::node) {
+        restorer_.report.unexpected.push_back(reader_.location(name));
+      }
+      return value.tag == Tag::node;
+    });
+  }
+
+  Reader& reader_;
+  const Graph& graph_;
+  Restorer& restorer_;
+  std::map<std::pair<const Module*, u64>, Plan> plans_;
+  std::vector<const Module*> ancestors_;
+};
+
+inline void restore_module(Reader& reader, Value value, Module& target) {
+  reader.state<ModuleRestorer>().restore(value, target);
+}
+
+inline void Adapter<at::Tensor>::restore(Reader& reader, Value value, at::Tensor& target) {
+  auto& restorer = reader.state<Restorer>();
+  if (!target.defined()) return restorer.replace(value, target);
+  if (restorer.phase != Restorer::Phase::match) return;
+  const u32 flags = reader.state<TensorReader>().entry(value).flags;
+  reader.state<TensorRestorer>().match(value, target, {},
+                                       (flags & TensorEntry::requires_grad) != 0
+                                           ? TensorRestorer::Autograd::grad
+                                           : TensorRestorer::Autograd::nothing);
+}
+
+}  // namespace sealift::core

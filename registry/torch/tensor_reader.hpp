@@ -1,0 +1,195 @@
+#pragma once
+
+#include <c10/core/CPUAllocator.h>
+
+#include <sealift/registry/torch/tensor_writer.hpp>
+
+namespace sealift::core {
+
+/// A storage that owns `block`. Resizing it moves it to torch's own memory.
+inline c10::DataPtr data_pointer(Block block) {
+  using Owner = std::shared_ptr<const void>;
+  return {block.data, new Owner(std::move(block.owner)),
+          [](void* owner) { delete static_cast<Owner*>(owner); }, c10::kCPU};
+}
+
+/// Builds the torch tensors of a message, and knows the object that stands for each.
+class TensorReader final : public Walk::State {
+ public:
+  explicit TensorReader(Reader& reader) : reader_(reader), graph_(reader.graph()) {}
+
+  const TensorEntry& entry(Value value) const {
+    if (value.tag != Tag::tensor) reader_.fail_found("a tensor", value);
+    return graph_.tensors[value.word];
+  }
+
+  /// The object that stands for a saved tensor, or null.
+  const at::Tensor* find(Value value) { return bound_.find(value.word); }
+  void bind(Value value, at::Tensor tensor) { bound_.add(value.word, std::move(tensor)); }
+
+  c10::ScalarType dtype(const TensorEntry& saved) {
+    u32 known = dtypes_[u64{saved.dtype} + 1];
+    if (known == no_index) {
+      known = static_cast<u32>(dtype_named(reader_, graph_.string(saved.dtype)));
+      dtypes_[u64{saved.dtype} + 1] = known;
+    }
+    const auto found = static_cast<c10::ScalarType>(known);
+    const bool composite = (saved.flags & TensorEntry::composite) != 0;
+    if (c10::elementSize(found) != saved.item_size || (c10::isQIntType(found) && !composite)) {
+      reader_.fail(ErrorKind::damaged,
+                   {"the tensor is malformed: its dtype doesn't fit its layout"});
+    }
+    return found;
+  }
+
+  c10::IntArrayRef shape(const TensorEntry& saved) const {
+    return {graph_.shape(saved).data(), saved.rank};
+  }
+  c10::IntArrayRef strides(const TensorEntry& saved) const {
+    return {graph_.strides(saved).data(), saved.rank};
+  }
+
+  /// A new object with the saved values, and nothing of autograd.
+  SEALIFT_OUTLINE at::Tensor values(const TensorEntry& saved) {
+    if ((saved.flags & TensorEntry::composite) != 0) {
+      return with_torch(reader_, [&] { return assemble(saved); });
+    }
+    const c10::ScalarType type = dtype(saved);
+    at::Tensor tensor =
+        saved.buffer == no_index
+            ? at::empty_strided(
+                  shape(saved), strides(saved),
+                  at::dtype(type).device((saved.flags & TensorEntry::meta) != 0 ? c10::kMeta
+                                                                                : c10::kCPU))
+            : view_of_storage(storage(saved.buffer), type,
+                              static_cast<i64>(saved.offset / saved.item_size), shape(saved),
+                              strides(saved));
+    if ((saved.flags & TensorEntry::conjugate) != 0) tensor._set_conj(true);
+    if ((saved.flags & TensorEntry::negative) != 0) tensor._set_neg(true);
+    return tensor;
+  }
+
+  /// Undefined if none was saved.
+  at::Tensor grad(const TensorEntry& saved) {
+    if (saved.extras == no_index) return {};
+    const Walk::Step step(reader_, "grad");
+    const Value value = graph_.field(graph_.nodes[saved.extras], "grad");
+    if (value.tag == Tag::tensor && graph_.tensors[value.word].rank != 0 &&
+        shape(graph_.tensors[value.word]) != shape(saved)) {
+      reader_.fail(ErrorKind::mismatch, {"the gradient's shape differs from its tensor's"});
+    }
+    return reader_.read<at::Tensor>(value);
+  }
+
+  /// Gives `tensor` the saved requires_grad and gradient.
+  void read_autograd(const TensorEntry& saved, const at::Tensor& tensor) {
+    const bool requires_grad = (saved.flags & TensorEntry::requires_grad) != 0;
+    if (tensor.requires_grad() != requires_grad) {
+      with_torch(reader_, [&] { tensor.set_requires_grad(requires_grad); });
+    }
+    if (saved.extras != no_index) tensor.mutable_grad() = grad(saved);
+  }
+
+  /// Lets a buffer's memory go once the tensors built on it do.
+  void release(u32 buffer) {
+    if (c10::Storage* known = storages_.find(buffer)) *known = {};
+    reader_.decoder().release(buffer);
+  }
+
+  bool has_storage(u32 buffer) {
+    const c10::Storage* known = storages_.find(buffer);
+    return known && *known;
+  }
+
+ private:
+  c10::Storage storage(u32 buffer) {
+    if (has_storage(buffer)) return *storages_.find(buffer);
+    c10::Storage made(c10::Storage::use_byte_size_t(), graph_.buffers[buffer].size,
+                      data_pointer(reader_.decoder().block(buffer)), c10::GetCPUAllocator(), true);
+    return storages_.add(buffer, std::move(made));
+  }
+
+  at::Tensor assemble(const TensorEntry& saved) {
+    const at::NoGradGuard no_grad;
+    RecordReader parts(reader_, saved.extras == no_index ? Value{} : Value{Tag::node, saved.extras},
+                       "a tensor's parts");
+    const auto layout = parts.read<std::string>("layout");
+    at::Tensor tensor = assemble(saved, layout, parts);
+    if (tensor.scalar_type() != dtype(saved) ||
+        (!tensor.is_nested() && tensor.sizes() != shape(saved))) {
+      reader_.fail(ErrorKind::damaged,
+                   {"the tensor is malformed: its parts have another shape or dtype"});
+    }
+    return tensor;
+  }
+
+  at::Tensor assemble(const TensorEntry& saved, const std::string& layout, RecordReader& parts) {
+    if (layout == "nested") {
+      const auto components = parts.read<std::vector<at::Tensor>>("components");
+      return at::_nested_tensor_from_tensor_list(components, dtype(saved));
+    }
+    const auto data = parts.read<at::Tensor>("values");
+    if (layout == "mkldnn") return data.to_mkldnn();
+    if (layout == "quantized") return quantize(saved, data, parts);
+    // Unchecked indices would let later operations write outside the tensor.
+    if (layout == "sparse_coo") {
+      const auto indices = parts.read<at::Tensor>("indices");
+      const bool coalesced = parts.read<bool>("coalesced");
+      if (!data.is_meta())
+        at::_validate_sparse_coo_tensor_args(indices, data, shape(saved), coalesced);
+      return at::_sparse_coo_tensor_with_dims_and_tensors(
+          indices.size(0), data.dim() - 1, shape(saved), indices, data,
+          data.options().layout(c10::kSparse), coalesced);
+    }
+    for (const auto& [kind, name] : compressed_layouts) {
+      if (name != layout) continue;
+      const auto compressed = parts.read<at::Tensor>("compressed_indices");
+      const auto plain = parts.read<at::Tensor>("plain_indices");
+      at::_validate_sparse_compressed_tensor_args(compressed, plain, data, shape(saved), kind);
+      return at::_sparse_compressed_tensor_unsafe(compressed, plain, data, shape(saved),
+                                                  data.options().layout(kind));
+    }
+    reader_.fail(ErrorKind::unsupported, {"the tensor layout '", layout, "' is not supported"});
+  }
+
+  at::Tensor quantize(const TensorEntry& saved, const at::Tensor& data, RecordReader& parts) {
+    const c10::ScalarType type = dtype(saved);
+    const i64 per_byte = elements_per_byte(type);
+    const i64 count = c10::multiply_integers(shape(saved));
+    const bool fits = per_byte == 1 ? data.sizes() == shape(saved)
+                                    : data.is_contiguous() && data.numel() * per_byte >= count;
+    if (!c10::isQIntType(type) || !data.is_cpu() || data.layout() != c10::kStrided ||
+        data.scalar_type() != c10::toUnderlying(type) || !fits) {
+      reader_.fail(ErrorKind::damaged, {"the quantized tensor is malformed"});
+    }
+    at::Tensor tensor;
+    if (Value scale; parts.take("scale", scale)) {
+      tensor = at::_empty_affine_quantized({0}, at::dtype(type), reader_.read<double>(scale),
+                                           parts.read<i64>("zero_point"));
+    } else {
+      const auto scales = parts.read<at::Tensor>("scales");
+      const auto zero_points = parts.read<at::Tensor>("zero_points");
+      const auto axis = parts.read<i64>("axis");
+      if (axis < 0 || axis >= saved.rank || scales.numel() != zero_points.numel() ||
+          scales.numel() != shape(saved)[static_cast<std::size_t>(axis)]) {
+        reader_.fail(ErrorKind::damaged, {"the quantized tensor needs one scale for each channel"});
+      }
+      tensor =
+          at::_empty_per_channel_affine_quantized({0}, scales, zero_points, axis, at::dtype(type));
+    }
+    c10::TensorImpl& impl = *tensor.unsafeGetTensorImpl();
+    impl.set_storage_keep_dtype(data.storage());
+    per_byte == 1 ? impl.set_sizes_and_strides(data.sizes(), data.strides())
+                  : impl.set_sizes_contiguous(shape(saved));
+    impl.set_storage_offset(data.storage_offset());
+    return tensor;
+  }
+
+  Reader& reader_;
+  const Graph& graph_;
+  IndexMap dtypes_;
+  Memo<at::Tensor> bound_;
+  Memo<c10::Storage> storages_;
+};
+
+}  // namespace sealift::core
