@@ -1,0 +1,27 @@
+# ./dev creates this in .env/. The compiler is the system's.
+channels:
+  - conda-forge
+  - nodefaults
+dependencies:
+  # The library
+  - flatbuffers
+  - libboost-headers>=1.84
+  - xxhash
+  - zstd
+  - libtorch=2.13
+  - pytorch-cpu=2.13
+  # Programs and Python bindings
+  - cli11
+  - nanobind
+  - python=3.12
+  - zlib
+  # Tests and benchmarks
+  - benchmark
+  - cereal
+  - gmock
+  - gtest
+  # Building and linting
+  - ccache
+  - cmake>=3.24
+  - ninja
+  - ruff
