@@ -1,7 +1,6 @@
-# ./dev creates this in .env/. The compiler is the system's.
+# ./dev creates this in .env/, and takes one package from each line. The compiler is the system's.
 channels:
   - conda-forge
-  - nodefaults
 dependencies:
   # The library
   - flatbuffers
