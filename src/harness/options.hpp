@@ -1,11 +1,12 @@
 #pragma once
 
+#include <cstdint>
 #include <string>
 
 namespace sealift::programs {
 
 /// A way for a worker to misbehave. --help says what each does.
-enum class Fault {
+enum class Fault : std::uint8_t {
   none,
   print,
   die,

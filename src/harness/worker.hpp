@@ -59,7 +59,7 @@ inline void serve(Channel channel, Fault fault) {
     Result result = run_job(std::move(*job));
     tamper(result.learner, fault);
     if (fault == Fault::print) {
-      std::cout << "stray output from " << std::filesystem::current_path() << std::endl;
+      std::cout << "stray output from " << std::filesystem::current_path() << '\n' << std::flush;
     }
     if (fault == Fault::die_mid_message || fault == Fault::hang_mid_message) {
       send_half(channel, result);
