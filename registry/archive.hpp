@@ -1,5 +1,6 @@
 #pragma once
 
+#include <sealift/registry/host_tensor.hpp>
 #include <sealift/registry/read.hpp>
 #include <string>
 #include <unordered_map>

@@ -44,10 +44,16 @@ struct Adapter<HostTensor> {
     Builder& builder = writer.builder();
     // A pointer that owns nothing cannot keep a borrowed frame valid.
     const u32 owner = tensor.storage.use_count() == 0 ? no_index : builder.keep(tensor.storage);
-    return {Tag::tensor, writer.state<WrittenTensors>().set.add(
-                             {tensor.storage.get(), tensor.offset, tensor.shape, tensor.strides,
-                              builder.intern(tensor.dtype), builder.intern("cpu"), 0,
-                              static_cast<u16>(tensor.item_size), owner})};
+    return {Tag::tensor,
+            writer.state<WrittenTensors>().set.add({tensor.storage.get(),
+                                                    tensor.offset,
+                                                    {tensor.shape.data(), tensor.shape.size()},
+                                                    {tensor.strides.data(), tensor.strides.size()},
+                                                    builder.intern(tensor.dtype),
+                                                    builder.intern("cpu"),
+                                                    0,
+                                                    static_cast<u16>(tensor.item_size),
+                                                    owner})};
   }
 
   static HostTensor read(Reader& reader, Value value) {

@@ -23,6 +23,12 @@ SEALIFT_COLD void encode(FunctionRef<Value(Writer&)> write, const WriteOptions& 
   }
 }
 
+inline u64 send(FunctionRef<Value(Writer&)> write, const WriteOptions& options, Sink& sink) {
+  u64 size = 0;
+  encode(write, options, {"cannot send: "}, [&](Encoder& encoder) { size = encoder.write(sink); });
+  return size;
+}
+
 template <class T>
 auto writing(const T& value) {
   return [&value](Writer& writer) { return writer.write(value); };
@@ -57,20 +63,18 @@ template <class T>
   return message;
 }
 
-/// Sends one message down a pipe or socket.
+/// Sends one message down a pipe or socket, and returns its size.
 template <class T>
-void serialize(const T& value, Descriptor to, const WriteOptions& options = {}) {
+std::size_t serialize(const T& value, Descriptor to, const WriteOptions& options = {}) {
   core::DescriptorSink sink(to.fd);
-  core::encode(core::writing(value), options, {"cannot serialize to descriptor ", to.fd, ": "},
-               [&](core::Encoder& encoder) { encoder.write(sink); });
+  return core::send(core::writing(value), options, sink);
 }
 
-/// Writes one message to a binary std::ostream.
+/// Writes one message to a binary std::ostream, and returns its size.
 template <class T, core::OutputStream Stream>
-void serialize(const T& value, Stream& to, const WriteOptions& options = {}) {
+std::size_t serialize(const T& value, Stream& to, const WriteOptions& options = {}) {
   core::StreamSink<Stream> sink(to);
-  core::encode(core::writing(value), options, {"cannot serialize: "},
-               [&](core::Encoder& encoder) { encoder.write(sink); });
+  return core::send(core::writing(value), options, sink);
 }
 
 /// The whole message in one piece: a snapshot that borrows nothing.

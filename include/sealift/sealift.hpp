@@ -1,14 +1,13 @@
-// Everything but LibTorch, which <sealift/torch.hpp> adds.
+// Everything but tensors: <sealift/torch.hpp> adds LibTorch's, and <sealift/registry/archive.hpp>
+// those for programs without it.
 #pragma once
 
 // IWYU pragma: begin_exports
 #include <sealift/error.hpp>
 #include <sealift/message.hpp>
 #include <sealift/registry/aggregate.hpp>
-#include <sealift/registry/archive.hpp>
 #include <sealift/registry/bundle.hpp>
 #include <sealift/registry/fields.hpp>
-#include <sealift/registry/host_tensor.hpp>
 #include <sealift/registry/read.hpp>
 #include <sealift/registry/restore.hpp>
 #include <sealift/registry/std/alternatives.hpp>

@@ -2,6 +2,7 @@
 #pragma once
 
 // IWYU pragma: begin_exports
+#include <sealift/registry/archive.hpp>
 #include <sealift/registry/torch/generator.hpp>
 #include <sealift/registry/torch/module_restorer.hpp>
 #include <sealift/registry/torch/module_writer.hpp>

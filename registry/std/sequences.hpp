@@ -4,6 +4,7 @@
 #include <array>
 #include <sealift/registry/restorer.hpp>
 #include <sealift/registry/rows.hpp>
+#include <sealift/registry/std/scalars.hpp>
 
 namespace sealift::core {
 
@@ -134,6 +135,35 @@ struct ArrayAdapter {
 
 template <class Element, std::size_t Size>
 struct Adapter<Element[Size]> : ArrayAdapter<Element[Size], Element, Size> {};
+
+/// A string literal, or a buffer of text. Zeros at its end are left out.
+template <std::size_t Size>
+struct Adapter<char[Size]> {
+  static Value write(Writer& writer, const char (&value)[Size]) {
+    const std::string_view all(value, Size);
+    return writer.string(all.substr(0, all.find_last_not_of('\0') + 1));
+  }
+
+  static void read_into(Reader& reader, Value value, char (&target)[Size]) {
+    const std::string characters = checked(reader, value);
+    std::memset(target, 0, Size);
+    characters.copy(target, Size);
+  }
+
+  static void restore(Reader& reader, Value value, char (&target)[Size]) {
+    checked(reader, value);
+    if (reader.state<Restorer>().phase == Restorer::Phase::apply) read_into(reader, value, target);
+  }
+
+ private:
+  static std::string checked(Reader& reader, Value value) {
+    auto characters = reader.read<std::string>(value);
+    if (characters.size() > Size) {
+      reader.fail(ErrorKind::mismatch, {characters.size(), " characters do not fit in ", Size});
+    }
+    return characters;
+  }
+};
 
 template <class Element, std::size_t Size>
 struct Adapter<std::array<Element, Size>> : ArrayAdapter<std::array<Element, Size>, Element, Size> {

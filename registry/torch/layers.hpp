@@ -39,6 +39,44 @@ class LayerBinding final : public ModuleRegistrationFor<T> {
   }
 };
 
+/// A TransformerEncoder or TransformerDecoder, whose options hold modules: a layer to copy, and a
+/// norm. Like any child, the norm gets its own options once it is built.
+template <class T, class Layer, class Describe>
+class StackBinding final : public ModuleRegistrationFor<T> {
+ public:
+  using ModuleRegistrationFor<T>::ModuleRegistrationFor;
+
+  Value write_config(Writer& writer, const Module& module) const override {
+    const T& stack = dynamic_cast<const T&>(module);
+    Config config{stack.options.num_layers(), !stack.norm.is_empty()};
+    if (const auto* layer =
+            stack.layers->is_empty() ? nullptr : stack.layers->ptr(0)->template as<Layer>()) {
+      config.layer = layer->options;
+    }
+    return Fields::write(writer, {}, {}, config);
+  }
+
+  std::shared_ptr<Module> build(Reader& reader, Value value) const override {
+    Config config;
+    Fields::read(reader, value, this->name, nullptr, config);
+    const QuietInit quiet;
+    decltype(T::options) options(config.layer, config.num_layers);
+    if (config.norm) options.norm(torch::nn::AnyModule(torch::nn::LayerNorm(std::vector<i64>{1})));
+    return this->construct(options);
+  }
+
+ private:
+  struct Config {
+    mutable i64 num_layers = 0;
+    mutable bool norm = false;
+    mutable decltype(Layer::options) layer{1, 1};
+
+    void operator()(Fields& fields) const {
+      Describe()(fields("num_layers", num_layers)("norm", norm), layer);
+    }
+  };
+};
+
 class LayerList {
  public:
   Registry registry;
@@ -46,6 +84,11 @@ class LayerList {
   template <class... Layers, class Blank, class Describe>
   void add(Blank /*blank*/, Describe /*describe*/) {
     (push(new LayerBinding<Layers, Blank, Describe>(name(type_name<Layers>))), ...);
+  }
+
+  template <class Stack, class Layer, class Describe>
+  void add_stack(Describe /*describe*/) {
+    push(new StackBinding<Stack, Layer, Describe>(name(type_name<Stack>)));
   }
 
   template <class... Layers>
@@ -123,6 +166,8 @@ inline void add_sequence_layers(LayerList& layers) {
                                           transformer);
   layers.add<TransformerDecoderLayerImpl>(SEALIFT_BLANK(TransformerDecoderLayerOptions(0, 0)),
                                           transformer);
+  layers.add_stack<TransformerEncoderImpl, TransformerEncoderLayerImpl>(transformer);
+  layers.add_stack<TransformerDecoderImpl, TransformerDecoderLayerImpl>(transformer);
 }
 
 inline void add_layers_without_weights(LayerList& layers) {

@@ -120,8 +120,8 @@ class TensorWriter final : public Walk::State {
     source.flags |= TensorEntry::composite;
     const std::vector<i64> shape = tensor.is_nested() ? std::vector<i64>() : tensor.sizes().vec();
     const std::vector<i64> strides(shape.size());
-    source.shape = shape;
-    source.strides = strides;
+    source.shape = {shape.data(), shape.size()};
+    source.strides = {strides.data(), strides.size()};
     return tensors_.add(source);
   }
 

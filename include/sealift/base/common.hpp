@@ -31,6 +31,33 @@ constexpr u64 round_up(u64 size, u64 unit) {
   return (size + unit - 1) / unit * unit;
 }
 
+/// A read-only view of rows. Each instance of std::span costs some 15 ms of compile time, and the
+/// engine would have twenty.
+template <class Row>
+class Rows {
+ public:
+  Rows() = default;
+  Rows(const Row* data, std::size_t size) : data_(data), size_(size) {}
+  template <std::size_t Size>
+  Rows(const Row (&rows)[Size]) : Rows(rows, Size) {}
+
+  const Row* data() const { return data_; }
+  std::size_t size() const { return size_; }
+  std::size_t size_bytes() const { return size_ * sizeof(Row); }
+  bool empty() const { return size_ == 0; }
+  const Row* begin() const { return data_; }
+  const Row* end() const { return data_ + size_; }
+  const Row& operator[](std::size_t i) const { return data_[i]; }
+  const Row& front() const { return data_[0]; }
+  const Row& back() const { return data_[size_ - 1]; }
+  Rows first(std::size_t count) const { return {data_, count}; }
+  Rows from(std::size_t start) const { return {data_ + start, size_ - start}; }
+
+ private:
+  const Row* data_ = nullptr;
+  std::size_t size_ = 0;
+};
+
 /// Base of the classes that others point to, and that therefore never move.
 class Pinned {
  public:

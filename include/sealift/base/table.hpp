@@ -46,8 +46,8 @@ class Table {
   Row& operator[](std::size_t i) { return data()[i]; }
   const Row& operator[](std::size_t i) const { return data()[i]; }
   Row& back() { return data()[size_ - 1]; }
-  std::span<const Row> from(std::size_t first) const { return {data() + first, size_ - first}; }
-  std::span<const Row> span() const { return {data(), size_}; }
+  Rows<Row> from(std::size_t first) const { return {data() + first, size_ - first}; }
+  operator Rows<Row>() const { return {data(), size_}; }
 
   /// Adds `count` uninitialized rows and returns the first.
   Row* extend(std::size_t count) {
@@ -60,7 +60,7 @@ class Table {
     if (count != 0) std::memset(static_cast<void*>(extend(count)), byte, count * sizeof(Row));
   }
   void push_back(Row row) { *extend(1) = row; }
-  void append(std::span<const Row> rows) {
+  void append(Rows<Row> rows) {
     if (!rows.empty()) std::memcpy(extend(rows.size()), rows.data(), rows.size_bytes());
   }
   void truncate(std::size_t size) { size_ = size; }

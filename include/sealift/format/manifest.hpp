@@ -30,7 +30,7 @@ void for_each_table(AnyGraph& graph, Visit visit) {
 }
 
 SEALIFT_COLD void list_fields(const Graph& graph, ManifestField* fields) {
-  for_each_table(graph, [&]<class Row>(unsigned id, std::span<const Row> rows) {
+  for_each_table(graph, [&]<class Row>(unsigned id, Rows<Row> rows) {
     fields[id] = {rows.data(), rows.size(), sizeof(Row), alignof(Row)};
   });
 }
@@ -103,7 +103,7 @@ SEALIFT_COLD Graph parse_manifest(ByteSpan bytes) {
     require(in_range(offset, field.count * field.row_size, bytes.size()) &&
             (field.count == 0 || offset % field.row_alignment == 0));
   }
-  for_each_table(graph, [&]<class Row>(unsigned id, std::span<const Row>& rows) {
+  for_each_table(graph, [&]<class Row>(unsigned id, Rows<Row>& rows) {
     rows = {static_cast<const Row*>(fields[id].rows), fields[id].count};
   });
   validate(graph);

@@ -72,7 +72,7 @@ class Builder : Pinned {
 
   SEALIFT_OUTLINE u32 add_string(std::string_view string) {
     if (characters_.size() + string.size() > max_manifest_size) fail_manifest_size();
-    characters_.append(string);
+    characters_.append({string.data(), string.size()});
     string_bounds_.push_back(static_cast<u32>(characters_.size()));
     return static_cast<u32>(string_bounds_.size() - 2);
   }
@@ -85,7 +85,7 @@ class Builder : Pinned {
   }
 
   /// `name` and `fields` are interned strings.
-  SEALIFT_OUTLINE u32 type(u32 name, u32 version = 0, std::span<const u32> fields = {}) {
+  SEALIFT_OUTLINE u32 type(u32 name, u32 version = 0, Rows<u32> fields = {}) {
     const u64 key = hash(fields.data(), fields.size_bytes()) + (u64{version} << 33) + 2 * u64{name};
     u32& known = known_types_[key | 1];
     if (known != no_index && is_type(types_[known], name, version, fields)) return known;
@@ -96,7 +96,7 @@ class Builder : Pinned {
   }
 
   /// Version 1 of a record, given as its name and then its fields' names.
-  SEALIFT_COLD u32 record_type(std::span<const std::string_view> names) {
+  SEALIFT_COLD u32 record_type(Rows<std::string_view> names) {
     Table<u32> interned;
     for (const std::string_view name : names) interned.push_back(intern(name));
     return type(interned[0], 1, interned.from(1));
@@ -109,7 +109,7 @@ class Builder : Pinned {
   }
 
   /// Takes the tensor's place in the graph; see TensorSet for its buffer.
-  u32 add_tensor(TensorEntry entry, std::span<const i64> shape, std::span<const i64> strides) {
+  u32 add_tensor(TensorEntry entry, Rows<i64> shape, Rows<i64> strides) {
     entry.first_dim = static_cast<u32>(dims_.size());
     entry.rank = static_cast<u16>(shape.size());
     dims_.append(shape);
@@ -118,9 +118,7 @@ class Builder : Pinned {
     return static_cast<u32>(tensors_.size() - 1);
   }
   TensorEntry& tensor(u32 i) { return tensors_[i]; }
-  std::span<i64> strides(const TensorEntry& entry) {
-    return {dims_.data() + entry.first_dim + entry.rank, entry.rank};
-  }
+  i64* strides(const TensorEntry& entry) { return dims_.data() + entry.first_dim + entry.rank; }
 
   /// Holds `owner` for as long as the builder, or a frame that borrows from it, lives.
   SEALIFT_OUTLINE u32 keep(std::shared_ptr<const void> owner) {
@@ -148,7 +146,7 @@ class Builder : Pinned {
   }
 
  private:
-  SEALIFT_OUTLINE void store(std::span<const Value> values) {
+  SEALIFT_OUTLINE void store(Rows<Value> values) {
     if ((tags_.size() + values.size()) * 9 > max_manifest_size) fail_manifest_size();
     Tag* tag = tags_.extend(values.size());
     u64* word = words_.extend(values.size());
@@ -162,7 +160,7 @@ class Builder : Pinned {
     return {characters_.data() + string_bounds_[i], string_bounds_[i + 1] - string_bounds_[i]};
   }
 
-  bool is_type(const Type& type, u32 name, u32 version, std::span<const u32> fields) const {
+  bool is_type(const Type& type, u32 name, u32 version, Rows<u32> fields) const {
     return type.name == name && type.version == version && type.field_count == fields.size() &&
            (fields.empty() ||
             std::memcmp(&fields_[type.first_field], fields.data(), fields.size_bytes()) == 0);

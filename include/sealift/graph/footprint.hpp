@@ -26,7 +26,7 @@ struct Footprint {
   bool distinct = true;     ///< No two elements overlap, except through strides of 0.
 
   /// The view has at least one element.
-  Footprint(u64 offset, u64 item_size, std::span<const i64> shape, std::span<const i64> strides)
+  Footprint(u64 offset, u64 item_size, Rows<i64> shape, Rows<i64> strides)
       : begin(offset), run(item_size) {
     std::size_t i = shape.size();
     while (i > 0 && (shape[i - 1] == 1 || static_cast<u64>(strides[i - 1]) * item_size == run)) {

@@ -2,7 +2,6 @@
 #pragma once
 
 #include <sealift/base/common.hpp>
-#include <span>
 #include <string_view>
 
 namespace sealift::core {
@@ -103,17 +102,17 @@ struct Note {
 
 /// A view of the tables. The root is the last value.
 struct Graph {
-  std::span<const Tag> tags;
-  std::span<const u64> words;
-  std::span<const Node> nodes;
-  std::span<const Type> types;
-  std::span<const u32> fields;
-  std::span<const TensorEntry> tensors;
-  std::span<const i64> dims;
-  std::span<const BufferEntry> buffers;
-  std::span<const u32> string_bounds;
-  std::span<const char> characters;
-  std::span<const Note> notes;
+  Rows<Tag> tags;
+  Rows<u64> words;
+  Rows<Node> nodes;
+  Rows<Type> types;
+  Rows<u32> fields;
+  Rows<TensorEntry> tensors;
+  Rows<i64> dims;
+  Rows<BufferEntry> buffers;
+  Rows<u32> string_bounds;
+  Rows<char> characters;
+  Rows<Note> notes;
 
   Value value(std::size_t i) const { return {tags[i], words[i]}; }
   Value root() const { return value(tags.size() - 1); }
@@ -143,11 +142,11 @@ struct Graph {
     return {};
   }
 
-  std::span<const i64> shape(const TensorEntry& tensor) const {
-    return dims.subspan(tensor.first_dim, tensor.rank);
+  Rows<i64> shape(const TensorEntry& tensor) const {
+    return dims.from(tensor.first_dim).first(tensor.rank);
   }
-  std::span<const i64> strides(const TensorEntry& tensor) const {
-    return dims.subspan(std::size_t{tensor.first_dim} + tensor.rank, tensor.rank);
+  Rows<i64> strides(const TensorEntry& tensor) const {
+    return dims.from(tensor.first_dim).from(tensor.rank).first(tensor.rank);
   }
 
   /// Empty if the writer recorded nothing under `key`.

@@ -87,7 +87,7 @@ class Reach {
     }
   }
 
-  std::span<const Visit> visits() const { return visits_; }
+  Rows<Visit> visits() const { return visits_; }
 
   /// The buffer that a visit holds or views, or no_index.
   u32 buffer(const Visit& visit) const {

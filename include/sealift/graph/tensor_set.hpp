@@ -13,8 +13,8 @@ namespace sealift::core {
 struct TensorSource {
   const std::byte* storage = nullptr;  ///< Views share memory if they name the same storage.
   u64 offset = 0;                      ///< In bytes.
-  std::span<const i64> shape;
-  std::span<const i64> strides;
+  Rows<i64> shape;
+  Rows<i64> strides;
   u32 dtype = 0;
   u32 device = 0;
   u32 flags = 0;
@@ -190,7 +190,7 @@ class TensorSet {
   /// Rewrites a tensor's strides for its DenseGather, keeping their order.
   void close_gaps(const View& view) {
     const TensorEntry& entry = builder_.tensor(view.tensor);
-    for (i64& stride : builder_.strides(entry)) {
+    for (i64& stride : std::span(builder_.strides(entry), entry.rank)) {
       const u64 step = static_cast<u64>(stride) * entry.item_size;
       if (step <= view.footprint.run) continue;
       u64 dense = view.footprint.run;

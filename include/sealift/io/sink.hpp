@@ -32,7 +32,6 @@ class MemorySink final : public Sink {
     std::memcpy(end_, bytes.data(), bytes.size());
     end_ += bytes.size();
   }
-  const std::byte* end() const { return end_; }
 
  private:
   std::byte* end_;

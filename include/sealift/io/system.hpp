@@ -77,9 +77,9 @@ SEALIFT_COLD std::byte* map_file(int fd, std::size_t size) {
 // Threads
 
 /// Reads a small file of the kernel's into `out` as a C string, which is empty on failure.
-SEALIFT_COLD void read_setting(const char* path, std::span<char> out) {
+SEALIFT_COLD void read_setting(const char* path, char (&out)[64]) {
   const int fd = ::open(path, O_RDONLY | O_CLOEXEC);
-  const ssize_t size = fd < 0 ? 0 : ::read(fd, out.data(), out.size() - 1);
+  const ssize_t size = fd < 0 ? 0 : ::read(fd, out, sizeof out - 1);
   out[size < 0 ? 0 : static_cast<std::size_t>(size)] = 0;
   if (fd >= 0) ::close(fd);
 }
@@ -340,8 +340,8 @@ SEALIFT_COLD void copy_permissions([[maybe_unused]] const char* path, const Stat
   ::fchmod(fd, (old.st_mode & 0707) | group);
 }
 
-inline void host_name(std::span<char> out) {
-  ::gethostname(out.data(), out.size() - 1);
+inline void host_name(char (&out)[256]) {
+  ::gethostname(out, sizeof out - 1);
 }
 
 }  // namespace sealift::core::system

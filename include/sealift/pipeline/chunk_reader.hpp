@@ -41,10 +41,10 @@ class ChunkReader : Pinned {
   bool is_coded() const { return coded_; }
 
   /// Reads chunks whose places and hashes the index has given.
-  void read_indexed(std::span<const Job> jobs) { read(jobs, false); }
+  void read_indexed(Rows<Job> jobs) { read(jobs, false); }
 
   /// Reads the next chunks of the message in order, and enters what it finds in `layout.index`.
-  void read_next(std::span<const Job> jobs) { read(jobs, true); }
+  void read_next(Rows<Job> jobs) { read(jobs, true); }
 
   /// Whether the hash of chunk `i` is worth computing.
   bool is_verified(u64 i) const {
@@ -87,7 +87,7 @@ class ChunkReader : Pinned {
   }
 
  private:
-  using Jobs = std::span<const Job>;
+  using Jobs = Rows<Job>;
 
   struct Scratch {
     std::unique_ptr<Codec> codec;
@@ -133,14 +133,14 @@ class ChunkReader : Pinned {
         size += layout.chunks[jobs[count].chunk].size;
       }
       tasks.push_back(jobs.first(count));
-      jobs = jobs.subspan(count);
+      jobs = jobs.from(count);
     }
     Crew::run(tasks.size(), threads, [&](Crew& crew) {
       Scratch scratch{open_codec(options_.codecs, preamble.codec_name()), {}};
       for (std::size_t i = 0; crew.next(i);) {
         for (Jobs left = tasks[i]; !left.empty();) {
           const Jobs run = left.first(run_length(left));
-          left = left.subspan(run.size());
+          left = left.from(run.size());
           const std::byte* stored = nullptr;
           const auto bring = [&] { stored = fetch(run, in_order, scratch); };
           if (!in_order) bring();

@@ -30,7 +30,7 @@ class Decoder : Pinned {
   Budget& budget() { return budget_; }
 
   /// Gives each of `buffers` memory of its own, or adopts it, in one parallel pass.
-  SEALIFT_COLD void load(std::span<const u32> buffers) {
+  SEALIFT_COLD void load(Rows<u32> buffers) {
     const Table<Job> jobs = make_room(buffers);
     try {
       chunks_.read_indexed(jobs);
@@ -54,7 +54,7 @@ class Decoder : Pinned {
   }
 
   /// Reads buffers into the caller's memory, in one parallel pass.
-  SEALIFT_COLD void read(std::span<const Request> requests) {
+  SEALIFT_COLD void read(Rows<Request> requests) {
     Table<Job> jobs;
     for (const auto& [buffer, to] : requests) {
       const std::byte* loaded = buffers_[buffer].block.data;
@@ -77,7 +77,7 @@ class Decoder : Pinned {
   }
 
   /// Checks those of `buffers` that nothing has read yet.
-  SEALIFT_COLD void verify(std::span<const u32> buffers) {
+  SEALIFT_COLD void verify(Rows<u32> buffers) {
     Table<Job> jobs;
     for (const u32 buffer : buffers) {
       if (verify_ && !buffers_[buffer].seen) add_jobs(jobs, buffer, nullptr);
@@ -213,7 +213,7 @@ class Decoder : Pinned {
   }
 
   /// Finds memory for the buffers that have none, and returns the jobs that fill it.
-  SEALIFT_COLD Table<Job> make_room(std::span<const u32> buffers) {
+  SEALIFT_COLD Table<Job> make_room(Rows<u32> buffers) {
     Arena arena;
     Budget budget = budget_;
     Table<u32> fresh;

@@ -36,8 +36,8 @@ class Encoder : Pinned {
   /// The message's size, or with a codec the most that it can be.
   u64 size_bound() const { return layout_.size_bound(); }
 
-  /// Writes in one pass, with about 20 MiB of scratch memory at most.
-  SEALIFT_COLD void write(Sink& sink) {
+  /// Writes in one pass with bounded scratch memory, and returns the message's size.
+  SEALIFT_COLD u64 write(Sink& sink) {
     if (!coded_ && size_bound() >= system::huge_page) sink.expect(size_bound());
     plan(Borrow::any);
     Crew::run(tasks_.size(), threads_, [&](Crew& crew) {
@@ -53,15 +53,17 @@ class Encoder : Pinned {
     });
     Table<std::byte> trailer;
     write_trailer(trailer.extend(layout_.trailer_size()));
-    sink.write(trailer);
+    sink.write({trailer.data(), trailer.size()});
+    u64 size = sizeof preamble_ + trailer.size();
+    for (std::size_t i = 0; i < layout_.chunks.size(); ++i) size += layout_.extent(i);
+    return size;
   }
 
   /// Writes to size_bound() bytes at `out`, and returns how many it used.
   SEALIFT_COLD u64 write(std::byte* out) {
     if (coded_) {
       MemorySink sink(out);
-      write(sink);
-      return static_cast<u64>(sink.end() - out);
+      return write(sink);
     }
     plan(Borrow::nothing);
     render_all(out);

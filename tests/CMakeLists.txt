@@ -1,0 +1,42 @@
+find_package(GTest REQUIRED)
+find_program(FLATC flatc REQUIRED)
+include(GoogleTest)
+
+set(schema ${PROJECT_SOURCE_DIR}/include/sealift/format/manifest.fbs)
+add_custom_command(
+  OUTPUT manifest_generated.h
+  COMMAND ${FLATC} --cpp -o ${CMAKE_CURRENT_BINARY_DIR} ${schema}
+  DEPENDS ${schema})
+add_custom_target(sealift_schema DEPENDS manifest_generated.h)
+
+function(sealift_add_tests target)
+  add_executable(${target} ${ARGN})
+  target_include_directories(${target} PRIVATE .)
+  target_link_libraries(${target} PRIVATE sealift::sealift sealift_warnings GTest::gmock_main)
+  # Tests are compiled far more often than they are slow.
+  target_compile_options(${target} PRIVATE -O1)
+  gtest_discover_tests(${target} DISCOVERY_TIMEOUT 60 PROPERTIES TIMEOUT 300)
+endfunction()
+
+sealift_add_tests(
+  sealift_core_tests
+  format/format_test.cpp
+  graph/tensor_set_test.cpp
+  io/file_test.cpp
+  pipeline/pipeline_test.cpp
+  registry/evolution_test.cpp
+  registry/values_test.cpp)
+add_dependencies(sealift_core_tests sealift_schema)
+target_include_directories(sealift_core_tests SYSTEM PRIVATE ${CMAKE_CURRENT_BINARY_DIR})
+
+if(TARGET sealift::torch)
+  sealift_add_tests(sealift_torch_tests registry/torch/module_test.cpp
+                    registry/torch/resume_test.cpp registry/torch/tensor_test.cpp)
+  sealift_use_torch(sealift_torch_tests)
+endif()
+
+foreach(folder consumer compile_fail)
+  if(EXISTS ${CMAKE_CURRENT_SOURCE_DIR}/${folder}/CMakeLists.txt)
+    add_subdirectory(${folder})
+  endif()
+endforeach()
