@@ -27,7 +27,7 @@ struct AnyMember {
 template <class T, std::size_t... I>
 constexpr bool has_c_array(std::index_sequence<I...> /*fields*/) {
 #ifdef __cpp_aggregate_paren_init
-  if constexpr (sizeof...(I) > 1 && std::is_trivially_copyable_v<T>) {
+  if constexpr (sizeof...(I) > 1) {
     return !requires { T((I, AnyMember{})...); };
   }
 #endif
@@ -62,19 +62,18 @@ struct AggregateAdapter<T, std::index_sequence<I...>> {
   static Value write(Writer& writer, [[maybe_unused]] const T& value) {
     const auto node = writer.builder().open();
     (writer.add(name<I>, boost::pfr::get<I>(value)), ...);
-    if (writer.noted(&names) == no_index) writer.noted(&names) = type_in(writer.builder());
-    return writer.builder().close(node, Kind::record, writer.noted(&names));
+    return writer.close_record(node, names);
   }
 
   static Value prototype(Builder& builder, const T& value, const void* row) {
     const auto node = builder.open();
     (builder.push(AdapterOf<Member<I>>::prototype(builder, boost::pfr::get<I>(value), row)), ...);
-    return builder.close(node, Kind::record, type_in(builder));
+    return builder.close(node, Kind::record, builder.record_type(names));
   }
 
   static T read(Reader& reader, Value value) {
     RecordReader record(reader, value, type_name<T>);
-    record.version(1);
+    start(record);
     T result = construct(record, std::make_index_sequence<constructed>());
     finish(record, result);
     return result;
@@ -84,7 +83,7 @@ struct AggregateAdapter<T, std::index_sequence<I...>> {
     requires has_default
   {
     RecordReader record(reader, value, type_name<T>);
-    record.version(1);
+    start(record);
     finish(record, target);
   }
 
@@ -108,8 +107,6 @@ struct AggregateAdapter<T, std::index_sequence<I...>> {
     return count;
   }();
 
-  static u32 type_in(Builder& builder) { return builder.record_type(names); }
-
   template <std::size_t... First>
   static T construct([[maybe_unused]] RecordReader& record,
                      std::index_sequence<First...> /*first*/) {
@@ -118,6 +115,11 @@ struct AggregateAdapter<T, std::index_sequence<I...>> {
     } else {
       return T{record.read<Member<First>>(name<First>)...};
     }
+  }
+
+  static void start(RecordReader& record) {
+    record.version(1);
+    record.expect(Rows<std::string_view>(names).from(1));
   }
 
   static void finish(RecordReader& record, [[maybe_unused]] T& target) {

@@ -52,7 +52,9 @@ class Archive : core::Pinned {
                                                ? known->second
                                                : core::find_by_name(decoder_.graph(), root_, name));
       const Forget forget{decoder_, part, decoder_.budget()};
-      return core::read_part<T>(decoder_, part, registry_);
+      std::optional<T> result;
+      core::read_part(decoder_, part, registry_, core::building(result));
+      return *std::move(result);
     } catch (...) {
       core::rethrow_as_error({"cannot read '", name, "' from '", path_.string(), "': "});
     }

@@ -1,6 +1,7 @@
 // The public functions that build a value from a message.
 #pragma once
 
+#include <optional>
 #include <sealift/registry/input.hpp>
 #include <sealift/registry/reader.hpp>
 
@@ -40,20 +41,35 @@ inline Value find_part(const Graph& graph, std::string_view name) {
   return name.empty() ? graph.root() : find_by_name(graph, graph.root(), name);
 }
 
-template <class T>
-T read_part(Decoder& decoder, const Selection& part, const Registry* registry) {
+/// Loads the part's tensors, lets `build` walk it, and checks whatever that left unread.
+SEALIFT_COLD void read_part(Decoder& decoder, const Selection& part, const Registry* registry,
+                            FunctionRef<void(Reader&)> build) {
   decoder.load(part.tensor_buffers);
   Reader reader(decoder, part.root, registry);
-  T value = reader.read<T>(part.root);
+  build(reader);
   decoder.verify(part.buffers);
-  return value;
+}
+
+SEALIFT_COLD void read_message(Source& source, const ReadOptions& options,
+                               FunctionRef<void(Reader&)> build) {
+  Decoder decoder(source, decode_options(options));
+  const Selection part(decoder, find_part(decoder.graph(), options.at));
+  read_part(decoder, part, options.registry, build);
+}
+
+SEALIFT_COLD void read_file(const Path& path, const ReadOptions& options,
+                            FunctionRef<void(Reader&)> build) {
+  try {
+    FileSource file(path.string().c_str(), options.mmap);
+    read_message(file, options, build);
+  } catch (...) {
+    rethrow_as_error({"cannot load '", path.string(), "': "});
+  }
 }
 
 template <class T>
-T read_message(Source& source, const ReadOptions& options) {
-  Decoder decoder(source, decode_options(options));
-  const Selection part(decoder, find_part(decoder.graph(), options.at));
-  return read_part<T>(decoder, part, options.registry);
+auto building(std::optional<T>& result) {
+  return [&result](Reader& reader) { result.emplace(reader.read<T>(reader.root())); };
 }
 
 }  // namespace core
@@ -66,7 +82,10 @@ T read_message(Source& source, const ReadOptions& options) {
 template <class T, class From>
 [[nodiscard]] T deserialize(From&& from, const ReadOptions& options = {}) {
   try {
-    return core::read_message<T>(*core::open_input(std::forward<From>(from)), options);
+    std::optional<T> result;
+    core::read_message(*core::open_input(std::forward<From>(from)), options,
+                       core::building(result));
+    return *std::move(result);
   } catch (...) {
     core::rethrow_as_error({"cannot deserialize: "});
   }
@@ -75,12 +94,9 @@ template <class T, class From>
 /// Builds a `T` from the file at `path`.
 template <class T>
 [[nodiscard]] T load(const Path& path, const ReadOptions& options = {}) {
-  try {
-    core::FileSource file(path.string().c_str(), options.mmap);
-    return core::read_message<T>(file, options);
-  } catch (...) {
-    core::rethrow_as_error({"cannot load '", path.string(), "': "});
-  }
+  std::optional<T> result;
+  core::read_file(path, options, core::building(result));
+  return *std::move(result);
 }
 
 }  // namespace sealift

@@ -182,6 +182,7 @@ class Entries {
   }
 
   bool is_dict() const { return node_->kind == Kind::dict; }
+  u32 type() const { return node_->type; }
   u32 version() const { return graph_.types[node_->type].version; }
   u32 size() const { return is_dict() ? node_->count / 2 : node_->count; }
   Value value(u32 i) const { return graph_.child(*node_, is_dict() ? 2 * i + 1 : i); }
@@ -206,9 +207,23 @@ class RecordReader : Pinned {
   RecordReader(Reader& reader, Value value, std::string_view type, Kind kind = Kind::record)
       : reader_(reader), entries_(reader, value, type, kind), type_(type) {}
 
+  /// Promises that the fields will be taken in the order of `names`, a constant. Where the message
+  /// has just those, they are then compared once and not for every record.
+  SEALIFT_OUTLINE void expect(Rows<std::string_view> names) {
+    if (entries_.is_dict()) return;
+    u32& matching_type = reader_.noted(names.data());
+    is_expected_ = matching_type == entries_.type();
+    if (is_expected_ || names.size() != entries_.size()) return;
+    for (u32 i = 0; i < names.size(); ++i) {
+      if (entries_.name(i) != names[i]) return;
+    }
+    matching_type = entries_.type();
+  }
+
   /// False if there is no such field.
   SEALIFT_OUTLINE bool take(std::string_view name, Value& value) {
-    if (taken_.empty() && in_order_ < entries_.size() && entries_.name(in_order_) == name) {
+    if (is_expected_ ||
+        (taken_.empty() && in_order_ < entries_.size() && entries_.name(in_order_) == name)) {
       value = entries_.value(in_order_++);
       return true;
     }
@@ -289,6 +304,7 @@ class RecordReader : Pinned {
   Reader& reader_;
   Entries entries_;
   std::string_view type_;
+  bool is_expected_ = false;
   u32 in_order_ = 0;
   Table<bool> taken_;
 };

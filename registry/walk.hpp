@@ -115,7 +115,9 @@ class Walk : public Pinned {
   }
 
   /// A number that an adapter has noted under the address `key`, or no_index.
-  u32& noted(const void* key) { return notes_[reinterpret_cast<std::uintptr_t>(key)]; }
+  SEALIFT_OUTLINE u32& noted(const void* key) {
+    return notes_[reinterpret_cast<std::uintptr_t>(key)];
+  }
 
  protected:
   explicit Walk(const Registry* registry) : registry_(registry ? *registry : sealift::registry()) {}

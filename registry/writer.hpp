@@ -59,6 +59,13 @@ class Writer : public Walk {
     return builder_.close(node, Kind::text);
   }
 
+  /// Closes a record whose type name and field names are the constant `names`.
+  SEALIFT_OUTLINE Value close_record(Builder::OpenNode node, Rows<std::string_view> names) {
+    u32& type = noted(names.data());
+    if (type == no_index) type = builder_.record_type(names);
+    return builder_.close(node, Kind::record, type);
+  }
+
   SEALIFT_COLD void finish(Value root) {
     advance_states();
     builder_.set_root(root);

@@ -132,11 +132,14 @@ struct Adapter<std::string> {
   static Value write(Writer& writer, const std::string& value) { return writer.string(value); }
 
   SEALIFT_OUTLINE static std::string read(Reader& reader, Value value) {
-    if (value.tag == Tag::string || value.tag == Tag::bytes) {
-      const std::string_view characters = reader.graph().string(value.index());
-      reader.decoder().budget().charge(characters.size());
-      return std::string(characters);
-    }
+    if (value.tag != Tag::string && value.tag != Tag::bytes) return read_long(reader, value);
+    const std::string_view characters = reader.graph().string(value.index());
+    reader.decoder().budget().charge(characters.size());
+    return std::string(characters);
+  }
+
+ private:
+  SEALIFT_COLD static std::string read_long(Reader& reader, Value value) {
     const u32 buffer = reader.graph().child(reader.node(value, Kind::text, "a string"), 0).index();
     const u64 size = reader.graph().buffers[buffer].size;
     reader.decoder().budget().charge(size);

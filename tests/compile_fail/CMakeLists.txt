@@ -6,7 +6,7 @@ set(includes $<TARGET_PROPERTY:sealift_compile_control,INCLUDE_DIRECTORIES>)
 set(advice "cannot serialize this type on its own.*void describe\\(sealift::Fields& fields, MyType&")
 
 foreach(type RawPointerMember ClassWithoutDescribe AggregateWithBase AggregateWithCArray
-    DerivedWithOnlyItsBasesDescribe)
+    AggregateWithStringAndCArray DerivedWithOnlyItsBasesDescribe)
   add_test(NAME CompileError.SaysWhatToWriteFor${type}
     COMMAND ${CMAKE_CXX_COMPILER} -std=c++20 -fsyntax-only -Wfatal-errors -DSEALIFT_NO_ZSTD
       -DTYPE=${type} "-I$<JOIN:${includes},;-I>" ${CMAKE_CURRENT_SOURCE_DIR}/unsupported.cpp

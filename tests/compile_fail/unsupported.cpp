@@ -37,6 +37,11 @@ struct AggregateWithCArray {
   int counts[3] = {};
 };
 
+struct AggregateWithStringAndCArray {
+  std::string name;
+  int counts[3] = {};
+};
+
 // Its base's function would drop `extra` without a word.
 class DerivedWithOnlyItsBasesDescribe : public Described {
  public:

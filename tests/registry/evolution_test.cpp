@@ -77,6 +77,7 @@ struct Swapped {
 
 TEST(Evolution, PackedRowsOpenAfterTheirStructChanges) {
   std::vector<RowV1> rows;
+  rows.reserve(1000);
   for (std::int16_t i = 0; i < 1000; ++i) rows.push_back({static_cast<std::int16_t>(-i), 0.25F});
   const RowV2 row = convert<std::vector<RowV2>>(rows).at(999);
   EXPECT_TRUE(row.id == -999 && row.lr == 0.25 && row.added);

@@ -11,8 +11,12 @@ static_assert(std::endian::native == std::endian::little && sizeof(void*) == 8,
 
 // Every translation unit compiles the engine, so code that runs once per message is optimized for
 // size and emitted once. That is what keeps users' builds short.
-#define SEALIFT_COLD [[gnu::cold, gnu::noinline]] inline
+#if __has_cpp_attribute(gnu::noipa)
+#define SEALIFT_OUTLINE [[gnu::noipa]] inline
+#else
 #define SEALIFT_OUTLINE [[gnu::noinline]] inline
+#endif
+#define SEALIFT_COLD [[gnu::cold]] SEALIFT_OUTLINE
 
 namespace sealift::core {
 

@@ -3,7 +3,7 @@
 #include <cstdlib>
 #include <cstring>
 #include <new>
-#include <sealift/base/common.hpp>
+#include <sealift/io/system.hpp>
 #include <type_traits>
 #include <utility>
 
@@ -14,6 +14,7 @@ SEALIFT_COLD void grow_table(void*& data, std::size_t& capacity, std::size_t nee
   const std::size_t rows = needed + capacity + 16;
   void* grown = std::realloc(data, rows * row_size);
   if (!grown) throw std::bad_alloc();
+  system::huge_pages_hint(grown, rows * row_size);
   data = grown;
   capacity = rows;
 }

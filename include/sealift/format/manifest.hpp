@@ -2,7 +2,8 @@
 // so this uses the library directly, and a test holds it to the schema.
 #pragma once
 
-#include <flatbuffers/flatbuffers.h>
+#include <flatbuffers/buffer.h>
+#include <flatbuffers/table.h>
 
 #include <sealift/graph/builder.hpp>
 #include <sealift/graph/validate.hpp>
@@ -35,47 +36,61 @@ SEALIFT_COLD void list_fields(const Graph& graph, ManifestField* fields) {
   });
 }
 
-inline flatbuffers::voffset_t manifest_slot(unsigned id) {
-  return flatbuffers::FieldIndexToOffset(static_cast<flatbuffers::voffset_t>(id));
+constexpr u16 manifest_slot(unsigned id) {
+  return static_cast<u16>(4 + 2 * id);
 }
 
-/// A graph as FlatBuffers bytes.
-class Manifest : Pinned {
+/// A graph as FlatBuffers bytes: a fixed root table, then the graph's tables as vectors. Laying
+/// that out here saves FlatBufferBuilder's copy of every table, and its compile time.
+class Manifest final : public Gather {
  public:
-  SEALIFT_COLD explicit Manifest(const Graph& graph) : builder_(size_bound(graph)) {
-    ManifestField fields[manifest_field_count];
-    list_fields(graph, fields);
-    flatbuffers::uoffset_t vectors[manifest_field_count]{};
-    for (unsigned id = manifest_field_count; id-- > 0;) {
-      const std::size_t size = fields[id].count * fields[id].row_size;
-      if (size == 0) continue;
-      // A vector of bytes, aligned for any row and given the rows' count, is a vector of rows.
-      builder_.ForceVectorAlignment(size, 1, sizeof(u64));
-      u8* rows = nullptr;
-      vectors[id] = builder_.CreateUninitializedVector(size, &rows).o;
-      std::memcpy(rows, fields[id].rows, size);
-      flatbuffers::WriteScalar(rows - sizeof(u32), static_cast<u32>(fields[id].count));
-    }
-    const auto table = builder_.StartTable();
+  SEALIFT_COLD explicit Manifest(const Graph& graph) {
+    list_fields(graph, fields_);
     for (unsigned id = 0; id < manifest_field_count; ++id) {
-      builder_.AddOffset(manifest_slot(id), flatbuffers::Offset<void>(vectors[id]));
+      const std::size_t slot = offsetof(Root, vectors) + id * sizeof(u32);
+      starts_[id] = size_ + sizeof(u64);  // After padding and the count.
+      size_ = round_up(starts_[id] + fields_[id].count * fields_[id].row_size, sizeof(u64));
+      root_.vtable[2 + id] = static_cast<u16>(slot - offsetof(Root, to_vtable));
+      root_.vectors[id] = static_cast<u32>(starts_[id] - sizeof(u32) - slot);
     }
-    builder_.Finish(flatbuffers::Offset<void>(builder_.EndTable(table)));
+    if (size_ > max_manifest_size) fail_manifest_size();
   }
 
-  ByteSpan bytes() const {
-    return {reinterpret_cast<const std::byte*>(builder_.GetBufferPointer()), builder_.GetSize()};
+  u64 size() const { return size_; }
+
+  [[gnu::cold]] void fill(u64 offset, MutableByteSpan out) const override {
+    copy_overlap(&root_, 0, sizeof root_, offset, out);
+    for (unsigned id = 0; id < manifest_field_count; ++id) {
+      const u64 size = fields_[id].count * fields_[id].row_size;
+      const u32 zeros_and_count[] = {0, 0, static_cast<u32>(fields_[id].count)};
+      copy_overlap(zeros_and_count + 1, starts_[id] - sizeof(u64), sizeof(u64), offset, out);
+      copy_overlap(fields_[id].rows, starts_[id], size, offset, out);
+      copy_overlap(zeros_and_count, starts_[id] + size, -size % sizeof(u64), offset, out);
+    }
   }
 
  private:
-  SEALIFT_COLD static std::size_t size_bound(const Graph& graph) {
-    std::size_t size = 0;
-    for_each_table(graph, [&](unsigned /*id*/, auto rows) { size += rows.size_bytes(); });
-    if (size > max_manifest_size) fail_manifest_size();
-    return size + 512;
+  struct Root {
+    u32 to_table = 32;
+    u16 vtable[14] = {manifest_slot(manifest_field_count), 4 + 4 * manifest_field_count};
+    u32 to_vtable = 28;
+    u32 vectors[manifest_field_count] = {};
+  };
+
+  /// Copies as much of the `size` bytes that belong at `start` as falls in the window at `offset`.
+  SEALIFT_COLD static void copy_overlap(const void* bytes, u64 start, u64 size, u64 offset,
+                                        MutableByteSpan out) {
+    const u64 first = start > offset ? start : offset;
+    const u64 last = start + size < offset + out.size() ? start + size : offset + out.size();
+    if (first >= last) return;
+    std::memcpy(&out[first - offset], static_cast<const char*>(bytes) + (first - start),
+                last - first);
   }
 
-  flatbuffers::FlatBufferBuilder builder_;
+  Root root_;
+  ManifestField fields_[manifest_field_count];
+  u64 starts_[manifest_field_count];
+  u64 size_ = sizeof(Root);
 };
 
 /// A validated view of `bytes`, which must be aligned to 8.

@@ -11,8 +11,8 @@
 
 namespace sealift::core {
 
-/// FlatBuffers addresses 2 GiB; the rest is room for its own bookkeeping.
-inline constexpr u64 max_manifest_size = (u64{1} << 31) - 4096;
+/// A FlatBuffer must stay below 2 GiB.
+inline constexpr u64 max_manifest_size = (u64{1} << 31) - 8;
 
 [[noreturn]] SEALIFT_COLD void fail_manifest_size() {
   fail(ErrorKind::limit, {"the value's structure needs more than 2 GiB, not counting tensors and "

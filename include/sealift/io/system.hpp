@@ -43,10 +43,9 @@ inline u64 physical_memory() {
 /// Page faults cost more than the copy that causes them, and a huge page takes one for 512.
 SEALIFT_COLD void huge_pages_hint([[maybe_unused]] void* data, [[maybe_unused]] std::size_t size) {
 #ifdef MADV_HUGEPAGE
-  const std::size_t skip = -reinterpret_cast<std::uintptr_t>(data) % page_size();
-  if (size < huge_page + skip) return;
-  ::madvise(static_cast<char*>(data) + skip, (size - skip) / page_size() * page_size(),
-            MADV_HUGEPAGE);
+  // Rounding outwards keeps a heap block in one mapping, which realloc needs in order to move it.
+  const std::size_t before = reinterpret_cast<std::uintptr_t>(data) % page_size();
+  if (size >= huge_page) ::madvise(static_cast<char*>(data) - before, before + size, MADV_HUGEPAGE);
 #endif
 }
 

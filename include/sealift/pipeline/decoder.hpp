@@ -103,7 +103,7 @@ class Decoder : Pinned {
 
   SEALIFT_COLD void read_manifest() {
     const u64 size = chunks_.preamble.manifest_size;
-    if (size < sizeof(u64) || size > max_manifest_size + 1024) {
+    if (size < sizeof(u64) || size > max_manifest_size) {
       fail(ErrorKind::damaged, {"the message declares an impossible manifest of ", size, " bytes"});
     }
     budget_.charge(size);

@@ -27,7 +27,7 @@ class Encoder : Pinned {
         coded_(open_codec(options.codecs, options.codec) != nullptr),
         manifest_(graph_),
         layout_(coded_),
-        preamble_(make_preamble(manifest_.bytes().size(), options.codec, options.checksum)) {
+        preamble_(make_preamble(manifest_.size(), options.codec, options.checksum)) {
     layout_.add(no_index, preamble_.manifest_size);
     for (u32 i = 0; i < graph_.buffers.size(); ++i) layout_.add(i, graph_.buffers[i].size);
     threads_ = thread_count(size_bound(), coded_, options.threads);
@@ -165,8 +165,8 @@ class Encoder : Pinned {
 
   /// The chunk's bytes where they lie, or gathered into `spare`.
   ByteSpan contents(const Chunk& chunk, std::byte* spare) const {
-    if (chunk.buffer == no_index) return {manifest_.bytes().data() + chunk.start, chunk.size};
-    const Payload& payload = builder_.payload(chunk.buffer);
+    const Payload payload =
+        chunk.buffer == no_index ? Payload{nullptr, &manifest_} : builder_.payload(chunk.buffer);
     if (!payload.gather) return {payload.data + chunk.start, chunk.size};
     payload.gather->fill(chunk.start, {spare, chunk.size});
     return {spare, chunk.size};

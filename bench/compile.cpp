@@ -1,0 +1,12 @@
+#include <cstdlib>
+
+#include "measure.hpp"
+
+void add_compile_rows() {
+  for (const char* level : {"-O0", "-O2"}) {
+    add_row(std::string("compile one struct, ") + level, "sealift", [=](const Timer& time) {
+      const std::string command = std::string(SEALIFT_COMPILE_COMMAND " ") + level;
+      time([&] { require(std::system(command.c_str()) == 0, "the compiler failed"); });
+    });
+  }
+}

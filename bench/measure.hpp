@@ -1,0 +1,39 @@
+#pragma once
+
+#include <benchmark/benchmark.h>
+
+#include <chrono>
+#include <functional>
+#include <string>
+
+/// Times a part of one iteration, and leaves out its set-up and clean-up.
+using Timer = std::function<void(const std::function<void()>&)>;
+
+/// Registers the row "work/who". Rows of one work are compared with that work's "sealift" row.
+inline void add_row(const std::string& work, const std::string& who,
+                    const std::function<void(const Timer&)>& iteration) {
+  const auto run = [=](benchmark::State& state) {
+    iteration([](const std::function<void()>& warm_up) { warm_up(); });
+    for ([[maybe_unused]] auto unused : state) {
+      iteration([&](const std::function<void()>& timed) {
+        const auto start = std::chrono::steady_clock::now();
+        timed();
+        const std::chrono::duration<double> elapsed = std::chrono::steady_clock::now() - start;
+        state.SetIterationTime(elapsed.count());
+      });
+    }
+  };
+  benchmark::RegisterBenchmark(work + "/" + who, run)
+      ->UseManualTime()
+      ->Unit(benchmark::kMillisecond);
+}
+
+/// Stops the run if a round trip came back wrong: a fast wrong answer is not a result.
+inline void require(bool correct, const char* what) {
+  if (!correct) throw std::runtime_error(std::string("wrong result: ") + what);
+}
+
+void add_record_rows();
+void add_compile_rows();
+void add_tensor_rows();
+void report_memory();
