@@ -10,8 +10,16 @@ option(SEALIFT_BUILD_EXAMPLES "Build the examples" ${PROJECT_IS_TOP_LEVEL})
 option(SEALIFT_BUILD_TESTS "Build the tests (GoogleTest, flatc)" ${PROJECT_IS_TOP_LEVEL})
 option(SEALIFT_BUILD_BENCH "Build the benchmarks (Google Benchmark, cereal)"
   ${PROJECT_IS_TOP_LEVEL})
+option(SEALIFT_BUILD_PYTHON "Build the Python extension (nanobind)" OFF)
+option(SEALIFT_WHEEL "Build and install the Python extension alone, as pip does" OFF)
 
 include(cmake/Dependencies.cmake)
+
+if(SEALIFT_WHEEL)
+  add_subdirectory(bindings/python)
+  install(TARGETS sealift_python LIBRARY DESTINATION sealift)
+  return()
+endif()
 
 add_library(sealift INTERFACE)
 add_library(sealift::sealift ALIAS sealift)
@@ -39,7 +47,8 @@ if(SEALIFT_INSTALL)
   include(cmake/Install.cmake)
 endif()
 
-if(SEALIFT_BUILD_PROGRAMS OR SEALIFT_BUILD_EXAMPLES OR SEALIFT_BUILD_TESTS OR SEALIFT_BUILD_BENCH)
+if(SEALIFT_BUILD_PROGRAMS OR SEALIFT_BUILD_EXAMPLES OR SEALIFT_BUILD_TESTS OR SEALIFT_BUILD_BENCH
+   OR SEALIFT_BUILD_PYTHON)
   include(cmake/Programs.cmake)
 endif()
 if(SEALIFT_BUILD_TESTS)
@@ -47,6 +56,13 @@ if(SEALIFT_BUILD_TESTS)
 endif()
 if(SEALIFT_BUILD_PROGRAMS)
   add_subdirectory(src)
+endif()
+if(SEALIFT_BUILD_PYTHON)
+  add_subdirectory(bindings/python)
+  target_link_libraries(sealift_python PRIVATE sealift_warnings)
+  # Beside the Python files, so that bindings/python can go on PYTHONPATH.
+  set_target_properties(sealift_python PROPERTIES
+    LIBRARY_OUTPUT_DIRECTORY ${PROJECT_SOURCE_DIR}/bindings/python/sealift)
 endif()
 if(SEALIFT_BUILD_EXAMPLES)
   add_subdirectory(examples)

@@ -11,16 +11,29 @@ dependencies:
   - pytorch-cpu=2.13
   # Programs and Python bindings
   - cli11
-  - nanobind
+  - cloudpickle
+  - nanobind=2
   - python=3.12
   - zlib
   # Tests and benchmarks
   - benchmark
   - cereal
+  - distributed
   - gmock
   - gtest
+  - ipython
+  - pytest
+  - pytest-xdist
+  - safetensors
+  - skorch
+  - torchvision
+  - transformers
   # Building and linting
   - ccache
   - cmake>=3.24
+  - mypy
   - ninja
+  - pip
+  - python-build
   - ruff
+  - scikit-build-core

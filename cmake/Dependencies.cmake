@@ -4,18 +4,26 @@
 include(FetchContent)
 list(APPEND CMAKE_MODULE_PATH ${CMAKE_CURRENT_LIST_DIR})
 
-set(sealift_dependencies flatbuffers xxhash boost_pfr)
+set(sealift_dependencies flatbuffers xxhash)
 if(SEALIFT_WITH_ZSTD)
   list(APPEND sealift_dependencies zstd)
 endif()
-find_package(SealiftDependencies OPTIONAL_COMPONENTS ${sealift_dependencies} boost_preprocessor)
+if(SEALIFT_WHEEL)
+  # A wheel carries its own zstd, and leaves out the registry, which alone uses Boost and LibTorch.
+  set(CMAKE_FIND_LIBRARY_SUFFIXES .a)
+else()
+  list(APPEND sealift_dependencies boost_pfr)
+  set(sealift_torch_dependencies boost_preprocessor)
+  if(NOT TARGET torch)
+    find_package(Torch QUIET)
+  endif()
+  if(NOT TARGET torch)
+    message(STATUS "sealift: LibTorch was not found, so sealift::torch is left out of this build")
+  endif()
+endif()
+find_package(SealiftDependencies
+  OPTIONAL_COMPONENTS ${sealift_dependencies} ${sealift_torch_dependencies})
 find_package(Threads REQUIRED)
-if(NOT TARGET torch)
-  find_package(Torch QUIET)
-endif()
-if(NOT TARGET torch)
-  message(STATUS "sealift: LibTorch was not found, so sealift::torch is left out of this build")
-endif()
 
 # Unpacks the sources without running their CMake files. `headers` is their include folder.
 function(sealift_fetch_if_missing name headers url sha256)
@@ -37,12 +45,14 @@ sealift_fetch_if_missing(flatbuffers include
 sealift_fetch_if_missing(xxhash .
   https://github.com/Cyan4973/xxHash/archive/v0.8.3.tar.gz
   aae608dfe8213dfd05d909a57718ef82f30722c392344583d3f39050c7f29a80)
-sealift_fetch_if_missing(boost_pfr include
-  https://github.com/boostorg/pfr/archive/refs/tags/2.2.0.tar.gz
-  6f490ec1383de5855dcf801c23f0a967f888eb6e1440b6ca0bf36c12d4ae7ac7)
-sealift_fetch_if_missing(boost_preprocessor include
-  https://github.com/boostorg/preprocessor/archive/refs/tags/boost-1.90.0.tar.gz
-  4a951411d94423e74a4f1df5b1aa5d51996dbfbf01bec35bc51c53af4707bda3)
+if(NOT SEALIFT_WHEEL)
+  sealift_fetch_if_missing(boost_pfr include
+    https://github.com/boostorg/pfr/archive/refs/tags/2.2.0.tar.gz
+    6f490ec1383de5855dcf801c23f0a967f888eb6e1440b6ca0bf36c12d4ae7ac7)
+  sealift_fetch_if_missing(boost_preprocessor include
+    https://github.com/boostorg/preprocessor/archive/refs/tags/boost-1.90.0.tar.gz
+    4a951411d94423e74a4f1df5b1aa5d51996dbfbf01bec35bc51c53af4707bda3)
+endif()
 
 if(SEALIFT_WITH_ZSTD AND NOT SealiftDependencies_zstd_FOUND)
   sealift_fetch_if_missing(zstd lib

@@ -1,0 +1,13 @@
+# The oldest Python that we support, without torch. ./dev creates this in .env/oldest-python/.
+channels:
+  - conda-forge
+dependencies:
+  - cloudpickle
+  - python=3.10
+  # To build the package
+  - flatbuffers
+  - nanobind=2
+  - pip
+  - scikit-build-core
+  - xxhash
+  - zstd-static
