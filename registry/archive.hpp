@@ -22,8 +22,9 @@ class Archive : core::Pinned {
       : path_(path),
         registry_(options.registry),
         file_(path.string().c_str(), options.mmap),
-        decoder_(file_, core::decode_options(options)),
-        root_(core::find_part(decoder_.graph(), options.at)) {
+        decoder_(file_, core::decode_options(options)) {
+    decoder_.open_neutral();
+    root_ = core::find_part(decoder_.graph(), options.at);
     const core::Graph& graph = decoder_.graph();
     core::walk_names(graph, root_, core::Follow::state,
                      [&](std::string_view name, core::Value value) {

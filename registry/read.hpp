@@ -53,6 +53,7 @@ SEALIFT_COLD void read_part(Decoder& decoder, const Selection& part, const Regis
 SEALIFT_COLD void read_message(Source& source, const ReadOptions& options,
                                FunctionRef<void(Reader&)> build) {
   Decoder decoder(source, decode_options(options));
+  decoder.open_neutral();
   const Selection part(decoder, find_part(decoder.graph(), options.at));
   read_part(decoder, part, options.registry, build);
 }

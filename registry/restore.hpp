@@ -20,6 +20,7 @@ namespace core {
 SEALIFT_COLD RestoreReport restore_message(Source& source, const ReadOptions& options,
                                            FunctionRef<void(Restorer&, Value)> walk) {
   Decoder decoder(source, decode_options(options));
+  decoder.open_neutral();
   const Selection part(decoder, find_part(decoder.graph(), options.at));
   Reader reader(decoder, part.root, options.registry);
   auto& restorer = reader.state<Restorer>();

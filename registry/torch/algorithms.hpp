@@ -12,6 +12,43 @@ using torch::optim::Optimizer;
 using torch::optim::OptimizerOptions;
 using torch::optim::OptimizerParamState;
 
+/// Python's optimizers have more options. Most only pick an implementation; the others must be off.
+inline void check_python_options(Fields& fields, bool decoupled) {
+  if (!fields.loading()) return;
+  for (const char* name :
+       {"foreach", "fused", "capturable", "differentiable", "initial_lr", "param_names"}) {
+    fields.drop(name);
+  }
+  bool maximize = false;
+  bool saved_decoupled = decoupled;
+  fields("maximize", maximize)("decoupled_weight_decay", saved_decoupled);
+  if (maximize || saved_decoupled != decoupled) {
+    fail(ErrorKind::unsupported, {"LibTorch's optimizers have no option '",
+                                  maximize ? "maximize" : "decoupled_weight_decay", "'"});
+  }
+}
+
+/// A step count, which Python keeps in a tensor.
+struct StepCount {
+  i64* count;
+};
+
+template <>
+struct Adapter<StepCount> {
+  static constexpr bool has_default = false;
+
+  static Value write(Writer& writer, StepCount step) { return writer.write(*step.count); }
+  static void read_into(Reader& reader, Value value, StepCount step) {
+    *step.count =
+        value.tag == Tag::tensor
+            ? with_torch(reader, [&] { return reader.read<at::Tensor>(value).item<i64>(); })
+            : reader.read<i64>(value);
+  }
+  static void restore(Reader& reader, Value value, StepCount step) {
+    read_into(reader, value, step);
+  }
+};
+
 struct Algorithm {
   std::string_view name;
   const std::type_info& type;
@@ -61,16 +98,22 @@ Algorithm make_algorithm(std::string_view name, DescribeOptions /*options*/,
           []() -> std::unique_ptr<OptimizerParamState> { return std::make_unique<State>(); },
           [](Fields& fields, OptimizerOptions& options) {
             DescribeOptions()(fields, dynamic_cast<Options&>(options));
+            check_python_options(fields, std::is_same_v<T, torch::optim::AdamW>);
           },
           [](Fields& fields, OptimizerParamState& state) {
-            DescribeState()(fields, dynamic_cast<State&>(state));
+            auto& own = dynamic_cast<State&>(state);
+            if constexpr (requires { own.step(); }) {
+              StepCount step{&own.step()};
+              fields("step", step);
+            }
+            DescribeState()(fields, own);
           }};
 }
 
 inline std::span<const Algorithm> algorithms() {
   using namespace torch::optim;
   constexpr auto adam_options = SEALIFT_OPTIONS(lr, betas, eps, weight_decay, amsgrad);
-  constexpr auto adam_state = SEALIFT_OPTIONS(step, exp_avg, exp_avg_sq, max_exp_avg_sq);
+  constexpr auto adam_state = SEALIFT_OPTIONS(exp_avg, exp_avg_sq, max_exp_avg_sq);
   static const Algorithm all[] = {
       make_algorithm<Adam, AdamOptions, AdamParamState>("torch.optim.Adam", adam_options,
                                                         adam_state),
@@ -81,11 +124,11 @@ inline std::span<const Algorithm> algorithms() {
           SEALIFT_OPTIONS(momentum_buffer)),
       make_algorithm<RMSprop, RMSpropOptions, RMSpropParamState>(
           "torch.optim.RMSprop", SEALIFT_OPTIONS(lr, alpha, eps, weight_decay, momentum, centered),
-          SEALIFT_OPTIONS(step, square_avg, momentum_buffer, grad_avg)),
+          SEALIFT_OPTIONS(square_avg, momentum_buffer, grad_avg)),
       make_algorithm<Adagrad, AdagradOptions, AdagradParamState>(
           "torch.optim.Adagrad",
           SEALIFT_OPTIONS(lr, lr_decay, weight_decay, initial_accumulator_value, eps),
-          SEALIFT_OPTIONS(step, sum)),
+          SEALIFT_OPTIONS(sum)),
       make_algorithm<LBFGS, LBFGSOptions, LBFGSParamState>(
           "torch.optim.LBFGS",
           SEALIFT_OPTIONS(lr, max_iter, max_eval, tolerance_grad, tolerance_change, history_size,

@@ -36,7 +36,7 @@ struct Value {
 };
 
 /// What a node's children mean. Every kind has the same structure, so a reader can walk through
-/// the kinds that it doesn't know. Those from 64 up belong to language bindings.
+/// the kinds that it doesn't know.
 enum class Kind : u32 {
   list,
   tuple,
@@ -50,6 +50,10 @@ enum class Kind : u32 {
   module,
   optimizer,
   scheduler,
+  object,  ///< Its first child is what it holds; the rest tell its own language how to build it.
+  import,
+  code,
+  big_integer,
 };
 
 /// A value with identity, whose children are `count` consecutive values.

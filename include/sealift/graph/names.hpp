@@ -31,6 +31,16 @@ SEALIFT_COLD void add_entries(const Graph& graph, Value value, Follow follow, Ta
   }
 }
 
+/// Whether child `i` of an object leads nowhere that its content doesn't. A module's or optimizer's
+/// content is its whole state dict.
+inline bool is_covered_by_content(const Graph& graph, const Node& object, u32 i, Follow follow) {
+  const Value content = graph.child(object, 0);
+  const Value child = graph.child(object, i);
+  return child == content || child.tag == Tag::none ||
+         (follow == Follow::state && content.tag == Tag::node &&
+          graph.nodes[content.word].kind >= Kind::module);
+}
+
 SEALIFT_COLD void add_edges(const Graph& graph, Value value, Follow follow, Table<Edge>& edges) {
   if (value.tag == Tag::tensor && follow == Follow::everything) {
     const u32 extras = graph.tensors[value.word].extras;
@@ -39,12 +49,16 @@ SEALIFT_COLD void add_edges(const Graph& graph, Value value, Follow follow, Tabl
   if (value.tag != Tag::node) return;
   const Node& node = graph.nodes[value.word];
   if (node.kind == Kind::dict) return add_entries(graph, value, follow, edges);
+  if (node.kind == Kind::code && follow == Follow::state) return;
+  const bool is_object = node.kind == Kind::object;
   const bool is_module = node.kind == Kind::module;
   const bool has_state_dict = is_module && graph.field(node, "state_dict").tag != Tag::none;
   const bool is_wrapper = node.kind >= Kind::box && node.kind <= Kind::text;
   for (u32 i = 0; i < node.count; ++i) {
     Value label = is_wrapper ? Value{} : Value{Tag::integer, i};
     if (graph.has_fields(node)) label = {Tag::string, graph.field_name(node, i)};
+    if (is_object && i == 0) label = {};
+    if (is_object && i != 0 && is_covered_by_content(graph, node, i, follow)) continue;
     const std::string_view name = is_module ? graph.string(label.index()) : "";
     if (has_state_dict ? name == "state_dict"
                        : name == "parameters" || name == "buffers" || name == "modules") {

@@ -21,7 +21,10 @@ inline bool has_valid_children(const Graph& graph, const Node& node) {
     case Kind::optimizer:
     case Kind::scheduler:
       return node.count == field_count;
+    case Kind::object:
+      return node.count != 0;
     case Kind::box:
+    case Kind::big_integer:
       return node.count == 1;
     case Kind::variant:
       return node.count == 2 && child_is(1, Tag::integer);

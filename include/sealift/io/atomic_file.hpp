@@ -59,6 +59,7 @@ class AtomicFile final : public Sink {
   SEALIFT_COLD void commit() {
     if (in_place_) return;
     system::sync(file_.get());
+    if (system::check_interruption) system::check_interruption();
     if (draft_.empty()) take_draft_name(0);
     system::rename(draft_.c_str(), path_.c_str());
     draft_.clear();

@@ -138,6 +138,9 @@ class Monitor : Pinned {
   pthread_cond_t changed_ = PTHREAD_COND_INITIALIZER;
 };
 
+/// Called now and then during long work on the thread that set it. It may throw to stop the work.
+inline thread_local void (*check_interruption)() = nullptr;
+
 // Descriptors
 
 class OwnedFd : Pinned {
@@ -181,6 +184,7 @@ SEALIFT_COLD void prepare_retry(int fd, short events, const char* doing) {
   if (errno == EAGAIN && (::fcntl(fd, F_GETFL) & O_NONBLOCK) == 0) fail_call(doing, ETIMEDOUT);
   pollfd ready{fd, events, 0};
   if (errno == EAGAIN) ::poll(&ready, 1, -1);
+  if (check_interruption) check_interruption();
 }
 
 inline constexpr u64 current_position = ~u64{0};

@@ -41,7 +41,10 @@ class ChunkReader : Pinned {
   bool is_coded() const { return coded_; }
 
   /// Reads chunks whose places and hashes the index has given.
-  void read_indexed(Rows<Job> jobs) { read(jobs, false); }
+  void read_indexed(Rows<Job> jobs) {
+    if (source_.is_stream() && !jobs.empty()) fail(ErrorKind::damaged, {"a buffer has two uses"});
+    read(jobs, false);
+  }
 
   /// Reads the next chunks of the message in order, and enters what it finds in `layout.index`.
   void read_next(Rows<Job> jobs) { read(jobs, true); }

@@ -44,6 +44,7 @@ class Crew : Pinned {
 
   /// False once all tasks are taken, or one has failed.
   SEALIFT_COLD bool next(std::size_t& task) {
+    if (system::check_interruption) system::check_interruption();
     const system::Monitor::Lock lock(monitor_);
     task = next_++;
     return task < tasks_ && !failure_;

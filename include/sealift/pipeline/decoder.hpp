@@ -6,8 +6,8 @@
 
 namespace sealift::core {
 
-/// An open message: its graph, and its buffers on demand. A stream cannot be read twice, so all of
-/// its buffers are read and checked when it is opened.
+/// An open message: its graph, and its buffers on demand. A stream cannot be read twice, so its
+/// buffers are all read at once, by read_stream().
 class Decoder : Pinned {
  public:
   struct Request {
@@ -22,12 +22,57 @@ class Decoder : Pinned {
         chunks_(source, options) {
     read_manifest();
     plan_buffers();
-    source.is_stream() ? read_stream() : read_index();
+    if (!source.is_stream()) read_index();
   }
   [[gnu::noinline]] ~Decoder() = default;
 
   const Graph& graph() const { return chunks_.graph; }
   Budget& budget() { return budget_; }
+
+  bool is_stream() const { return source_.is_stream(); }
+
+  /// Whether load() would take the buffer over where it lies.
+  bool can_adopt(u32 buffer) const { return adopt(buffer).data != nullptr; }
+
+  /// Reads and checks the rest of a stream: `requests` into the caller's memory, and every other
+  /// buffer into memory of its own.
+  SEALIFT_COLD void read_stream(Rows<Request> requests = {}) {
+    Layout& layout = chunks_.layout;
+    Table<std::byte*> places;
+    places.extend_filled(graph().buffers.size(), 0);
+    for (const auto& [buffer, to] : requests) places[buffer] = to;
+    Table<u32> kept;
+    for (u32 i = 0; i < places.size(); ++i) {
+      if (!places[i]) kept.push_back(i);
+    }
+    Table<Job> jobs = make_room(kept);
+    jobs.truncate(0);
+    for (u32 i = 0; i < places.size(); ++i)
+      add_jobs(jobs, i, places[i] ? places[i] : buffers_[i].block.data);
+    chunks_.read_next(jobs);
+    Table<ChunkHeader> index;
+    if (!read_trailer(layout.end_of(layout.chunks.size() - 1), index)) fail_index();
+    for (u64 i = 0; i < index.size(); ++i) {
+      const bool hash_is_known = layout.chunks[i].header_size != 0 || chunks_.is_verified(i);
+      if (!hash_is_known) layout.index[i].hash = index[i].hash;
+      if (layout.index[i] != index[i]) chunks_.fail_hash(i);
+    }
+  }
+
+  /// Opens the message for a reader that builds no other language's objects: each of those is
+  /// replaced by its content, and a stream is read to its end.
+  SEALIFT_COLD void open_neutral() {
+    const Graph& tables = graph();
+    for (std::size_t i = 0; i < tables.tags.size(); ++i) {
+      // Content is never an object itself, so one step is enough.
+      const Node* object = tables.node_of(tables.value(i), Kind::object);
+      const Value content = object ? tables.child(*object, 0) : Value{};
+      if (content.tag == Tag::none || content.tag >= Tag::buffer) continue;
+      const_cast<Tag&>(tables.tags[i]) = content.tag;  // The manifest is our own copy.
+      const_cast<u64&>(tables.words[i]) = content.word;
+    }
+    if (is_stream()) read_stream();
+  }
 
   /// Gives each of `buffers` memory of its own, or adopts it, in one parallel pass.
   SEALIFT_COLD void load(Rows<u32> buffers) {
@@ -129,19 +174,6 @@ class Decoder : Pinned {
         locate_end(i);
       }
       layout.add(i, size);
-    }
-  }
-
-  SEALIFT_COLD void read_stream() {
-    Layout& layout = chunks_.layout;
-    const Table<Job> jobs = make_room(all_buffers());
-    chunks_.read_next(jobs);
-    Table<ChunkHeader> index;
-    if (!read_trailer(layout.end_of(layout.chunks.size() - 1), index)) fail_index();
-    for (u64 i = 0; i < index.size(); ++i) {
-      const bool hash_is_known = layout.chunks[i].header_size != 0 || chunks_.is_verified(i);
-      if (!hash_is_known) layout.index[i].hash = index[i].hash;
-      if (layout.index[i] != index[i]) chunks_.fail_hash(i);
     }
   }
 

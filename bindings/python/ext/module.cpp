@@ -1,0 +1,128 @@
+// sealift._core: the walker, the builder and the engine, for the package's own use.
+#include <nanobind/stl/optional.h>
+#include <nanobind/stl/string.h>
+#include <nanobind/stl/string_view.h>
+
+#include <sealift/graph/wrappers.hpp>
+#include <sealift/io/atomic_file.hpp>
+#include <sealift/pipeline/encoder.hpp>
+
+#include "object_walker.hpp"
+#include "opened_message.hpp"
+
+namespace sealift::python {
+namespace {
+
+nb::object as_bytes(Encoder& encoder) {
+  PyObject* bytes =
+      checked(PyBytes_FromStringAndSize(nullptr, static_cast<Py_ssize_t>(encoder.size_bound())))
+          .release()
+          .ptr();
+  nb::object owner = nb::steal(bytes);
+  u64 size = 0;
+  {
+    const BulkWork work(BulkWork::is_large(encoder.size_bound()));
+    system::huge_pages_hint(PyBytes_AS_STRING(bytes), encoder.size_bound());
+    size = encoder.write(reinterpret_cast<std::byte*>(PyBytes_AS_STRING(bytes)));
+  }
+  owner.release();
+  check(_PyBytes_Resize(&bytes, static_cast<Py_ssize_t>(size)));
+  return nb::steal(bytes);
+}
+
+nb::object as_frames(Encoder& encoder) {
+  Message message;
+  {
+    const BulkWork work(BulkWork::is_large(encoder.size_bound()));
+    message = encoder.frames();
+  }
+  nb::list frames;
+  for (std::size_t i = 0; i < message.frames().size(); ++i) {
+    frames.append(Memory{message.frames()[i], message.owner(i), false}.view());
+  }
+  return frames;
+}
+
+/// `to` is `bytes` or `list` for a result of that type, a path as bytes, or a file's write method.
+nb::object write(nb::handle object, nb::handle reducer, nb::handle to, std::string_view codec,
+                 bool checksum) {
+  Builder builder;
+  builder.note("python", PY_VERSION);
+  {
+    const NoCollection no_collection;
+    ObjectWalker walker(builder, reducer);
+    try {
+      walker.finish(walker.write(object.ptr()));
+    } catch (...) {
+      reducer.attr("path") = walker.path();
+      throw;
+    }
+  }
+  const bool is_file_object = !PyBytes_Check(to.ptr()) && !PyType_Check(to.ptr());
+  Encoder encoder(builder, {codec, nullptr, checksum, is_file_object ? 1U : 0U});
+  if (to.is(nb::handle(&PyBytes_Type))) return as_bytes(encoder);
+  if (to.is(nb::handle(&PyList_Type))) return as_frames(encoder);
+  {
+    const BulkWork work;
+    if (is_file_object) {
+      FileObjectSink sink(to);
+      encoder.write(sink);
+    } else {
+      AtomicFile file(PyBytes_AS_STRING(to.ptr()));
+      encoder.write(file);
+      file.commit();
+    }
+  }
+  return nb::none();
+}
+
+/// Each of `names` without the wrappers that `tensor_names` show.
+nb::list unwrapped(const nb::list& tensor_names, const nb::list& names) {
+  std::vector<std::pair<std::string, bool>> tensors;
+  for (const nb::handle name : tensor_names) tensors.emplace_back(view(name), true);
+  const Unwrapper unwrap(tensors);
+  nb::list plain;
+  for (const nb::handle name : names) plain.append(unwrap(std::string(view(name))));
+  return plain;
+}
+
+void translate(const std::exception_ptr& failure, void* /*payload*/) {
+  try {
+    std::rethrow_exception(failure);
+  } catch (const Error& error) {
+    const nb::object made =
+        nb::module_::import_("sealift._errors")
+            .attr("from_engine")(static_cast<int>(error.kind()), lenient_string(error.what()),
+                                 error.error_number());
+    PyErr_SetObject(made.type().ptr(), made.ptr());
+  }
+}
+
+}  // namespace
+}  // namespace sealift::python
+
+NB_MODULE(_core, module) {
+  using namespace sealift::python;  // NOLINT(google-build-using-namespace)
+  nb::set_leak_warnings(false);     // Frames and tensors may outlive the module.
+  nb::register_exception_translator(&translate);
+  module.attr("VERSION") = SEALIFT_VERSION;
+
+  static PyType_Slot buffer_slots[] = {
+      {Py_bf_getbuffer, reinterpret_cast<void*>(&Memory::get_buffer)}, {}};
+  const nb::class_<Memory> memory(module, "Memory", nb::type_slots(buffer_slots));
+
+  module.def("write", &sealift::python::write, nb::arg().none(), nb::arg(), nb::arg(), nb::arg(),
+             nb::arg());
+  module.def("unwrapped", &unwrapped);
+  nb::class_<OpenedMessage>(module, "Message")
+      .def(nb::init<const nb::object&, bool, bool, u64, nb::object>())
+      .def("load", &OpenedMessage::load)
+      .def("verify", &OpenedMessage::verify)
+      .def("build", &OpenedMessage::build)
+      .def("root", &OpenedMessage::root)
+      .def("kind", &OpenedMessage::kind)
+      .def("children", &OpenedMessage::children)
+      .def("tensors", &OpenedMessage::tensors)
+      .def("name_of", &OpenedMessage::name_of, nb::arg().none())
+      .def("note", &OpenedMessage::note);
+}
