@@ -99,6 +99,15 @@ TEST(TensorSet, ThinSlicesTakeNoMoreThanTheirOwnSize) {
   EXPECT_THAT(round_trip(expanded).strides, ElementsAre(0, 0, 1));
 }
 
+TEST(TensorSet, SlidingWindowsOnAThinSliceTakeItsSize) {
+  const HostTensor matrix = noise(4'000'000);
+  for (const HostTensor& windows : {view(matrix, 4, 3, {499, 4}, {2000, 1000}),
+                                    view(matrix, 4, 3, {1000, 2, 2}, {1000, 1, 1})}) {
+    EXPECT_LT(bytes_of(windows).size(), 13'000U);
+    expect_same({windows}, {round_trip(windows)});
+  }
+}
+
 TEST(TensorSet, AdjoiningViewsShareAStorageAndAreBorrowed) {
   const HostTensor matrix = noise(1'200'000);
   const Tensors thirds{view(matrix, 4, 0, {1000, 100}, {300, 1}),

@@ -15,6 +15,7 @@ struct Footprint {
     u64 step;
     u64 reach;  ///< From the first byte of one repetition to the end of its last run.
 
+    bool visits(u64 offset) const { return offset % step == 0 && offset / step < count; }
     auto operator<=>(const Loop&) const = default;
   };
 
@@ -22,8 +23,7 @@ struct Footprint {
   u64 end = 0;
   u64 run = 0;
   std::vector<Loop> loops;  ///< Innermost first. With none, the view has no gaps.
-  bool ordered = true;      ///< The loops visit the runs in order of address.
-  bool distinct = true;     ///< No two elements overlap, except through strides of 0.
+  bool ordered = true;      ///< The loops visit the runs in order of address, each once.
 
   /// The view has at least one element.
   Footprint(u64 offset, u64 item_size, Rows<i64> shape, Rows<i64> strides)
@@ -43,9 +43,10 @@ struct Footprint {
     std::ranges::sort(rest, {}, &Loop::step);
     u64 reach = run;
     for (const Loop& loop : rest) {
-      distinct &= loop.step >= reach;
       const bool merges = loops.empty() && loop.step <= reach;
-      if (!merges) {
+      if (!loops.empty() && loops.back().visits(loop.step)) {  // As in a sliding window.
+        loops.back().count += (loop.count - 1) * (loop.step / loops.back().step);
+      } else if (!merges) {
         ordered &= loop.step >= reach;
         loops.push_back({loop.count, loop.step, reach});
       }

@@ -164,7 +164,7 @@ class TensorSet {
       view->group = static_cast<u32>(groups_.size());
       end = std::max(end, view->footprint.end);
       unit = std::lcm<u64>(unit, builder_.tensor(view->tensor).item_size);
-      one_dense_copy &= view->footprint.distinct;
+      one_dense_copy &= view->footprint.ordered;
     }
     if (one_dense_copy) {
       for (const View* view : views) close_gaps(*view);
@@ -195,7 +195,7 @@ class TensorSet {
       if (step <= view.footprint.run) continue;
       u64 dense = view.footprint.run;
       for (const Footprint::Loop& loop : view.footprint.loops) {
-        if (loop.step < step) dense *= loop.count;
+        if (loop.step < step) dense *= loop.visits(step) ? step / loop.step : loop.count;
       }
       stride = static_cast<i64>(dense / entry.item_size);
     }
