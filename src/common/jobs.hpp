@@ -24,9 +24,13 @@ struct Result {
 
 // The parent's side
 
-inline void send_job(WorkerProcess& worker, const Job& job) {
-  worker.exchange("before it took its job",
-                  [&](Channel channel) { sealift::serialize(job, Descriptor{channel.out}); });
+/// Returns the size of the message.
+inline std::size_t send_job(WorkerProcess& worker, const Job& job) {
+  std::size_t size = 0;
+  worker.exchange("before it took its job", [&](Channel channel) {
+    size = sealift::serialize(job, Descriptor{channel.out});
+  });
+  return size;
 }
 
 inline Result receive_result(WorkerProcess& worker) {

@@ -51,10 +51,9 @@ Learner train_in_worker(const Job& job, Seconds timeout) {
   worker.wait_until_started();
 
   const Stopwatch sending;
-  send_job(worker, job);
-  const double sending_ms = sending.milliseconds();
+  const std::size_t sent = send_job(worker, job);
   std::printf("Sent      model, optimizer and data to %s: %.1f MB in %.1f ms\n",
-              worker.name().c_str(), megabytes(sealift::serialize(job).size()), sending_ms);
+              worker.name().c_str(), megabytes(sent), sending.milliseconds());
   std::printf("Training  %d steps of %d images...\n", job.plan.steps, job.plan.batch_size);
   worker.wait_for_reply();
 
@@ -62,8 +61,7 @@ Learner train_in_worker(const Job& job, Seconds timeout) {
   Result result = receive_result(worker);
   const double receiving_ms = receiving.milliseconds();
   std::printf("Trained   in %.1f s, to a loss of %.3f\n", result.training_seconds, result.loss);
-  std::printf("Received  model and optimizer: %.1f MB in %.1f ms\n",
-              megabytes(sealift::serialize(result).size()), receiving_ms);
+  std::printf("Received  model and optimizer in %.1f ms\n", receiving_ms);
   worker.finish();
   return std::move(result.learner);
 }
