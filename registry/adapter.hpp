@@ -18,10 +18,12 @@ namespace core {
 ///
 ///     static void read_into(Reader&, Value, T&);  // reads without moving a T
 ///     static void restore(Reader&, Value, T&);    // keeps the live objects inside a T
+///     static void check(Reader&, Value, const T&);  // fails if read_into() that T would
 ///     static Value prototype(Builder&, const T&, const void* row);  // for rows of numbers
 ///     static constexpr bool has_default;  // overrides std::is_default_constructible
 ///     static constexpr bool nullable;     // writes none when empty, and sees boxes when reading
 ///     static constexpr bool required;     // an old message that lacks it is an error
+///     static constexpr bool constant;     // has constant members, so it is replaced as a whole
 ///     static constexpr bool packable;     // prototype() can be called
 ///
 /// The primary template, in aggregate.hpp, serves aggregates.
@@ -57,6 +59,8 @@ template <class T>
 concept Required = AdapterOf<T>::required;
 template <class T>
 concept Packable = AdapterOf<T>::packable;
+template <class T>
+concept Constant = std::is_const_v<T> || AdapterOf<T>::constant;
 
 /// Whether a `T` can be made first and read afterwards.
 template <class T>

@@ -39,6 +39,14 @@ concept Aggregate = std::is_class_v<T> && std::is_aggregate_v<T> && !requires {
   T{AnyBaseOf<T>{}};
 } && !has_c_array<T>(std::make_index_sequence<boost::pfr::tuple_size_v<T>>());
 
+/// A bit-field cannot be detected before PFR fails on it, so this name in the compiler's trace has
+/// to give the advice.
+template <std::size_t Index, class T>
+struct ForBitFieldsWriteADescribeThatCopiesThem {
+  using type = boost::pfr::tuple_element_t<Index, T>;
+  static constexpr std::string_view name = boost::pfr::get_name<Index, T>();
+};
+
 /// An aggregate is a record of its members, by name.
 template <class T, class Indices = std::make_index_sequence<boost::pfr::tuple_size_v<T>>>
 struct AggregateAdapter;
@@ -46,11 +54,12 @@ struct AggregateAdapter;
 template <class T, std::size_t... I>
 struct AggregateAdapter<T, std::index_sequence<I...>> {
   template <std::size_t Index>
-  using Member = boost::pfr::tuple_element_t<Index, T>;
+  using Member = typename ForBitFieldsWriteADescribeThatCopiesThem<Index, T>::type;
   template <std::size_t Index>
-  static constexpr std::string_view name = boost::pfr::get_name<Index, T>();
+  static constexpr std::string_view name = ForBitFieldsWriteADescribeThatCopiesThem<Index, T>::name;
 
   static constexpr bool has_default = (HasDefault<Member<I>> && ...);
+  static constexpr bool constant = (Constant<Member<I>> || ...);
   static constexpr bool packable = sizeof...(I) != 0 && has_default &&
                                    std::is_trivially_copyable_v<T> && (Packable<Member<I>> && ...);
 
@@ -146,8 +155,8 @@ sealift cannot serialize this type on its own. Write one function, next to the t
       fields("name", value.name)("other", value.other);
     }
 
-Aggregates need no code, unless they have base classes or C arrays. Raw pointers are not
-supported: use smart ones. Tensors, modules and optimizers need <sealift/torch.hpp>.
+Aggregates need no code, unless they have base classes, C arrays or bit-fields. Raw pointers are
+not supported: use smart ones. Tensors, modules and optimizers need <sealift/torch.hpp>.
 )");
   static Value write(Writer&, const T&);
   static T read(Reader&, Value);

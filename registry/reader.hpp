@@ -237,6 +237,13 @@ class RecordReader : Pinned {
     return false;
   }
 
+  SEALIFT_COLD bool has(std::string_view name) const {
+    for (u32 i = 0; i < entries_.size(); ++i) {
+      if (entries_.name(i) == name) return true;
+    }
+    return false;
+  }
+
   Value require(std::string_view name) {
     Value value;
     if (!take(name, value)) fail_missing(name);
@@ -278,6 +285,16 @@ class RecordReader : Pinned {
     }
   }
 
+  /// A dict has no version, and counts as current.
+  bool is_older_than(u32 current) const {
+    return !entries_.is_dict() && entries_.version() < current;
+  }
+
+  [[noreturn]] SEALIFT_COLD void fail_missing(std::string_view name) const {
+    reader_.fail(ErrorKind::mismatch,
+                 {type_, " needs the field '", name, "', which the message lacks"});
+  }
+
   /// Fails if a field would be dropped.
   void finish() const {
     if (in_order_ != entries_.size()) check_untaken();
@@ -294,11 +311,6 @@ class RecordReader : Pinned {
         ErrorKind::mismatch,
         {"the message has fields that ", type_, " lacks: ", names.c_str(),
          "; name them in its describe() with rename() or drop(), or read a part with .at"});
-  }
-
-  [[noreturn]] SEALIFT_COLD void fail_missing(std::string_view name) const {
-    reader_.fail(ErrorKind::mismatch,
-                 {type_, " needs the field '", name, "', which the message lacks"});
   }
 
   Reader& reader_;

@@ -7,14 +7,13 @@
 namespace sealift {
 namespace core {
 
-[[noreturn]] SEALIFT_COLD void fail_report(const RestoreReport& report) {
+[[noreturn]] SEALIFT_COLD void fail_report(const RestoreReport& report, const char* state) {
   std::string list;
   for (const std::string& name : report.missing) list += "\n  missing from the message: " + name;
   for (const std::string& name : report.unexpected) list += "\n  not in the target: " + name;
   for (const std::string& entry : report.mismatched) list += "\n  " + entry;
-  fail(ErrorKind::mismatch,
-       {"the message does not fit the target, which is unchanged:", list.c_str(),
-        "\nPass .strict = false to restore the rest, or .at to pick a part."});
+  fail(ErrorKind::mismatch, {"the message does not fit the target", state, list.c_str(),
+                             "\nPass .strict = false to restore the rest, or .at to pick a part."});
 }
 
 SEALIFT_COLD RestoreReport restore_message(Source& source, const ReadOptions& options,
@@ -29,12 +28,19 @@ SEALIFT_COLD RestoreReport restore_message(Source& source, const ReadOptions& op
   restorer.phase = Restorer::Phase::check;
   reader.advance_states();
   walk(restorer, part.root);
-  if (options.strict && !restorer.report.empty()) fail_report(restorer.report);
+  if (options.strict && !restorer.report.empty())
+    fail_report(restorer.report, ", which is unchanged:");
   decoder.verify(part.buffers);
 
   restorer.phase = Restorer::Phase::apply;
-  reader.advance_states();
-  walk(restorer, part.root);
+  try {
+    reader.advance_states();
+    walk(restorer, part.root);
+    // A describe() may name fields now that it did not name during the check.
+    if (options.strict && !restorer.report.empty()) fail_report(restorer.report, ":");
+  } catch (...) {
+    rethrow_as_error({"the target is partly restored: "});
+  }
   return std::move(restorer.report);
 }
 

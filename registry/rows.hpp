@@ -18,7 +18,7 @@ struct RowType {
 
 template <class T>
 inline constexpr RowType row_type{sizeof(T), [](Builder& builder) {
-                                    static const T sample = T();
+                                    static const T sample{};
                                     return AdapterOf<T>::prototype(builder, sample, &sample);
                                   }};
 

@@ -76,6 +76,7 @@ class Writer : public Walk {
 
   Builder builder_;
   Table<u32> open_fields_;
+  u32 last_checked_type_ = 0;
   bool transient_ = false;
 };
 
@@ -94,22 +95,30 @@ class RecordWriter : Pinned {
   }
 
   SEALIFT_OUTLINE void add_value(std::string_view name, Value value) {
-    const u32 field = writer_.builder().intern(name);
-    for (const u32 earlier : writer_.open_fields_.from(first_)) {
-      if (earlier == field) writer_.fail(ErrorKind::invalid, {"two fields are named '", name, "'"});
-    }
-    writer_.open_fields_.push_back(field);
+    writer_.open_fields_.push_back(writer_.builder().intern(name));
     writer_.builder().push(value);
   }
 
   SEALIFT_OUTLINE Value close(std::string_view name, u32 version = 1, Kind kind = Kind::record) {
     Builder& builder = writer_.builder();
     const u32 type = builder.type(builder.intern(name), version, writer_.open_fields_.from(first_));
+    if (type > writer_.last_checked_type_) require_distinct_fields(type);
     writer_.open_fields_.truncate(first_);
     return builder.close(node_, kind, type);
   }
 
  private:
+  /// Once for each type, not for each record.
+  SEALIFT_COLD void require_distinct_fields(u32 type) {
+    writer_.last_checked_type_ = type;
+    Seen seen;
+    for (const u32 field : writer_.open_fields_.from(first_)) {
+      if (seen.add(field)) continue;
+      writer_.fail(ErrorKind::invalid,
+                   {"two fields are named '", writer_.builder().graph().string(field), "'"});
+    }
+  }
+
   Writer& writer_;
   Builder::OpenNode node_;
   std::size_t first_;

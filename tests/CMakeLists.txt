@@ -25,6 +25,7 @@ sealift_add_tests(
   io/file_test.cpp
   pipeline/pipeline_test.cpp
   registry/evolution_test.cpp
+  registry/restore_test.cpp
   registry/values_test.cpp)
 add_dependencies(sealift_core_tests sealift_schema)
 target_include_directories(sealift_core_tests SYSTEM PRIVATE ${CMAKE_CURRENT_BINARY_DIR})

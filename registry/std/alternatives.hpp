@@ -26,9 +26,22 @@ struct Adapter<std::optional<T>> {
     return std::optional<T>(std::in_place, reader.read<T>(reader.unbox(value)));
   }
 
+  static void read_into(Reader& reader, Value value, std::optional<T>& target) {
+    if (reader.prepare<T>(value).tag == Tag::none) return target.reset();
+    if constexpr (HasDefault<T> && std::is_move_assignable_v<T>) {
+      reader.read_into(reader.unbox(value), target ? *target : target.emplace());
+    } else {
+      target.emplace(reader.read<T>(reader.unbox(value)));
+    }
+  }
+
   static void restore(Reader& reader, Value value, std::optional<T>& target) {
     auto& restorer = reader.state<Restorer>();
-    target ? restorer.restore(reader.unbox(value), *target) : restorer.replace(value, target);
+    if (!target) return restorer.replace(value, target);
+    if (reader.prepare<T>(value).tag == Tag::none || !restorer.keeps<T>(value)) {
+      return restorer.replace_sparing_modules(value, target);
+    }
+    restorer.restore(reader.unbox(value), *target);
   }
 };
 
@@ -43,8 +56,47 @@ struct Adapter<std::monostate> {
   }
 };
 
+/// A demangled name without its namespaces, and without what the platforms spell differently.
+SEALIFT_COLD std::string unqualified(std::string_view name) {
+  std::string plain;
+  Table<std::size_t> starts;  // Of the name that is being read, at each level of brackets.
+  starts.push_back(0);
+  for (std::size_t i = 0; i < name.size(); ++i) {
+    const char letter = name[i];
+    if (letter == ':') plain.erase(starts.back());
+    if (letter == ':' || letter == ' ') continue;
+    plain.push_back(letter);
+    if (plain.ends_with("longlong")) plain.erase(plain.size() - 4);
+    if (letter == '<' || letter == '(') starts.push_back(plain.size());
+    if (letter == ',') starts.back() = plain.size();
+    if ((letter == '>' || letter == ')') && starts.size() > 1) starts.truncate(starts.size() - 1);
+  }
+  return plain;
+}
+
+/// Which of `names` a saved variant holds. Its index only decides between equal names. A type may
+/// have moved to another namespace, if that leaves no doubt.
+SEALIFT_OUTLINE std::size_t choose_alternative(const Reader& reader, const Node& node,
+                                               Rows<std::string> names) {
+  const std::string_view saved = reader.graph().type_name(node);
+  const u64 index = reader.graph().child(node, 1).word;
+  if (index < names.size() && names[index] == saved) return index;
+  std::size_t found = 0;
+  std::size_t matches = 0;
+  for (const bool exactly : {true, false}) {
+    for (std::size_t i = 0; i < names.size(); ++i) {
+      if (exactly ? names[i] != saved : unqualified(names[i]) != unqualified(saved)) continue;
+      found = i;
+      ++matches;
+    }
+    if (matches == 1) return found;
+    if (matches != 0) break;
+  }
+  reader.fail(ErrorKind::mismatch, {"the message holds the alternative '", saved,
+                                    "', and the variant has ", matches, " of that name"});
+}
+
 /// The alternative is found by its type's name, so that alternatives may be added and reordered.
-/// The index only decides between alternatives of one name, such as two vectors.
 template <class... Alternatives>
 struct Adapter<std::variant<Alternatives...>> {
   using T = std::variant<Alternatives...>;
@@ -57,51 +109,41 @@ struct Adapter<std::variant<Alternatives...>> {
     const auto node = builder.open();
     builder.push(std::visit([&](const auto& held) { return writer.write(held); }, value));
     builder.push({Tag::integer, value.index()});
-    return builder.close(node, Kind::variant, builder.type(builder.intern(name(value.index()))));
+    return builder.close(node, Kind::variant, builder.type(builder.intern(names()[value.index()])));
   }
 
   static T read(Reader& reader, Value value) {
     const Node& node = reader.node(value, Kind::variant, "a variant");
-    return read_from<0>(reader, choose(reader, node), reader.graph().child(node, 0));
+    return read_from<0>(reader, choose_alternative(reader, node, names()),
+                        reader.graph().child(node, 0));
   }
 
   static void restore(Reader& reader, Value value, T& target) {
     auto& restorer = reader.state<Restorer>();
     const Node& node = reader.node(value, Kind::variant, "a variant");
-    if (choose(reader, node) != target.index()) return restorer.replace(value, target);
+    const std::size_t index = choose_alternative(reader, node, names());
+    const bool keeps[] = {restorer.keeps<Alternatives>(value)...};
+    if (index != target.index() || !keeps[index]) {
+      return restorer.replace_sparing_modules(value, target);
+    }
     std::visit([&](auto& held) { restorer.restore(reader.graph().child(node, 0), held); }, target);
   }
 
  private:
   template <class Alternative>
-  static std::string_view name_of() {
+  static std::string name_of() {
     if constexpr (std::is_arithmetic_v<Alternative>) {
       return number_name(Adapter<Alternative>::number);
     } else {
-      return std::is_same_v<Alternative, std::string> ? "string" : type_name<Alternative>;
+      return std::is_same_v<Alternative, std::string> ? "string" : demangle(typeid(Alternative));
     }
   }
 
-  static std::string_view name(std::size_t i) {
-    const std::string_view names[] = {name_of<Alternatives>()...};
-    return names[i];
-  }
-
-  static std::size_t choose(const Reader& reader, const Node& node) {
-    const std::string_view saved = reader.graph().type_name(node);
-    const u64 index = reader.graph().child(node, 1).word;
-    if (index < sizeof...(Alternatives) && name(index) == saved) return index;
-    std::size_t found = 0;
-    std::size_t matches = 0;
-    for (std::size_t i = 0; i < sizeof...(Alternatives); ++i) {
-      if (name(i) == saved) found = i;
-      if (name(i) == saved) ++matches;
-    }
-    if (matches != 1) {
-      reader.fail(ErrorKind::mismatch, {"the message holds the alternative '", saved,
-                                        "', and the variant has ", matches, " of that name"});
-    }
-    return found;
+  static Rows<std::string> names() {
+    // Never destroyed: exit handlers may still save.
+    static const auto* const all =
+        new std::string[sizeof...(Alternatives)]{name_of<Alternatives>()...};
+    return {all, sizeof...(Alternatives)};
   }
 
   template <std::size_t I>

@@ -5,6 +5,9 @@
 
 namespace sealift::core {
 
+template <class T>
+concept Hashed = requires { typename T::hasher; };
+
 /// Visits a set or map in an order that depends on its contents alone. A hash table's own order
 /// depends on its history.
 template <class T, class KeyOf, class Visit>
@@ -12,7 +15,7 @@ void for_each_in_order(const T& container, KeyOf key_of, Visit visit) {
   using Key = typename T::key_type;
   using Element = typename T::value_type;
   if constexpr (
-      requires(const Key& key, typename T::hasher) { key < key; } &&
+      Hashed<T> && requires(const Key& key) { key < key; } &&
       !requires { typename Key::element_type; }) {
     Table<const Element*> sorted;
     for (const Element& element : container) sorted.push_back(&element);
@@ -24,12 +27,40 @@ void for_each_in_order(const T& container, KeyOf key_of, Visit visit) {
   }
 }
 
+/// What sets and maps share. They are read into the target, whose comparator or hasher is kept.
 template <class T>
-void require_distinct(const Reader& reader, const T& container, std::size_t saved) {
-  if (container.size() == saved) return;
-  reader.fail(ErrorKind::mismatch,
-              {"only ", container.size(), " of the message's ", saved, " keys are distinct"});
-}
+struct KeyedAdapter {
+  static T read(Reader& reader, Value value) { return read_ordered<T>(reader, value); }
+
+  static void check(Reader& reader, Value value, const T& target) {
+    T scratch = [&] {
+      if constexpr (Hashed<T>) {
+        return T(0, target.hash_function(), target.key_eq(), target.get_allocator());
+      } else {
+        return T(target.key_comp(), target.get_allocator());
+      }
+    }();
+    Adapter<T>::read_into(reader, value, scratch);
+  }
+
+ protected:
+  /// Replaces the contents with `count` elements, which `insert(i)` adds.
+  template <class Insert>
+  static void refill(Reader& reader, T& target, u64 count, Insert insert) {
+    if constexpr (Hashed<T>) {
+      require_function(reader, target.hash_function());
+      require_function(reader, target.key_eq());
+    } else {
+      require_function(reader, target.key_comp());
+    }
+    reader.decoder().budget().charge(count, sizeof(typename T::value_type) + 4 * sizeof(void*));
+    target.clear();
+    for (u64 i = 0; i < count; ++i) insert(i);
+    if (target.size() == count) return;
+    reader.fail(ErrorKind::mismatch,
+                {"only ", target.size(), " of the message's ", count, " keys are distinct"});
+  }
+};
 
 template <class T, class Key>
 concept KeyedBy = std::is_same_v<typename T::key_type, Key> && requires { typename T::node_type; };
@@ -38,7 +69,7 @@ concept KeyedBy = std::is_same_v<typename T::key_type, Key> && requires { typena
 template <template <class...> class Set, class Key, class... Rest>
   requires KeyedBy<Set<Key, Rest...>, Key> &&
            std::is_same_v<typename Set<Key, Rest...>::value_type, Key>
-struct Adapter<Set<Key, Rest...>> {
+struct Adapter<Set<Key, Rest...>> : KeyedAdapter<Set<Key, Rest...>> {
   using T = Set<Key, Rest...>;
 
   static Value write(Writer& writer, const T& set) {
@@ -50,13 +81,10 @@ struct Adapter<Set<Key, Rest...>> {
     return writer.builder().close(node, Kind::set);
   }
 
-  static T read(Reader& reader, Value value) {
+  static void read_into(Reader& reader, Value value, T& set) {
     Items items(reader, value);
-    reader.decoder().budget().charge(items.size(), sizeof(Key) + 4 * sizeof(void*));
-    T set;
-    for (u64 i = 0; i < items.size(); ++i) set.insert(set.end(), read_item<Key>(reader, items, i));
-    require_distinct(reader, set, items.size());
-    return set;
+    Adapter::refill(reader, set, items.size(),
+                    [&](u64 i) { set.insert(set.end(), read_item<Key>(reader, items, i)); });
   }
 };
 
@@ -64,7 +92,7 @@ struct Adapter<Set<Key, Rest...>> {
 template <template <class...> class Map, class Key, class Mapped, class... Rest>
   requires KeyedBy<Map<Key, Mapped, Rest...>, Key> &&
            std::is_same_v<typename Map<Key, Mapped, Rest...>::mapped_type, Mapped>
-struct Adapter<Map<Key, Mapped, Rest...>> {
+struct Adapter<Map<Key, Mapped, Rest...>> : KeyedAdapter<Map<Key, Mapped, Rest...>> {
   using T = Map<Key, Mapped, Rest...>;
   using Element = typename T::value_type;
 
@@ -81,18 +109,14 @@ struct Adapter<Map<Key, Mapped, Rest...>> {
     return writer.builder().close(node, Kind::dict);
   }
 
-  static T read(Reader& reader, Value value) {
+  static void read_into(Reader& reader, Value value, T& map) {
     const Entries entries(reader, value, "a dict");
-    reader.decoder().budget().charge(entries.size(), sizeof(Element) + 4 * sizeof(void*));
-    T map;
-    for (u32 i = 0; i < entries.size(); ++i) {
-      Key key = read_key(reader, entries, i);
+    Adapter::refill(reader, map, entries.size(), [&](u64 i) {
+      Key key = read_key(reader, entries, static_cast<u32>(i));
       const Walk::Step step(reader, label(key, i));
-      Mapped mapped = reader.read<Mapped>(entries.value(i));
+      Mapped mapped = reader.read<Mapped>(entries.value(static_cast<u32>(i)));
       map.emplace_hint(map.end(), std::move(key), std::move(mapped));
-    }
-    require_distinct(reader, map, entries.size());
-    return map;
+    });
   }
 
   /// Only maps with distinct keys can be matched by key.
@@ -100,9 +124,12 @@ struct Adapter<Map<Key, Mapped, Rest...>> {
     requires requires { typename T::insert_return_type; }
   {
     auto& restorer = reader.state<Restorer>();
-    if (target.empty()) return restorer.replace(value, target);
-    const bool reporting = restorer.phase == Restorer::Phase::check;
     const Entries entries(reader, value, "a dict");
+    if (target.empty()) return restorer.replace(value, target);
+    const bool fits =
+        !Packable<Mapped> && restorer.keeps<Mapped>(value) && has_keys(reader, entries, target);
+    if (!fits && restorer.may_reshape<Mapped>(value, target))
+      return restorer.replace(value, target);
     Seen matched;
     for (u32 i = 0; i < entries.size(); ++i) {
       const Key key = read_key(reader, entries, i);
@@ -110,19 +137,25 @@ struct Adapter<Map<Key, Mapped, Rest...>> {
       if (const auto found = target.find(key); found != target.end()) {
         matched.add(&*found);
         restorer.restore(entries.value(i), found->second);
-      } else if (reporting) {
-        restorer.report.unexpected.push_back(reader.location());
+      } else {
+        restorer.unexpected();
       }
     }
     u64 i = 0;
     for (const Element& element : target) {
       const Walk::Step step(reader, label(element.first, i++));
-      if (reporting && !matched.contains(&element))
-        restorer.report.missing.push_back(reader.location());
+      if (!matched.contains(&element)) restorer.missing();
     }
   }
 
  private:
+  static bool has_keys(Reader& reader, const Entries& entries, const T& map) {
+    bool same = map.size() == entries.size();
+    for (u32 i = 0; same && i < entries.size(); ++i)
+      same = map.contains(read_key(reader, entries, i));
+    return same;
+  }
+
   /// How errors name an entry: by its key where that is a name or a number, else by position.
   static auto label(const Key& key, [[maybe_unused]] u64 position) {
     if constexpr (std::is_same_v<Key, std::string>) {

@@ -12,6 +12,7 @@ namespace sealift::core {
 class PointeeType {
  public:
   virtual const std::type_info& id() const = 0;
+  virtual bool is_constant() const = 0;
   /// The `base` within `object`, or null if that is not this type or one of its listed bases.
   virtual void* cast(void* object, const std::type_info& base) const = 0;
   virtual Value write(Writer& writer, const void* object) const = 0;
@@ -38,6 +39,7 @@ class Pointee : public Interface {
   using Interface::Interface;
 
   const std::type_info& id() const override { return typeid(T); }
+  bool is_constant() const override { return Constant<T>; }
 
   void* cast(void* object, const std::type_info& base) const override {
     void* found = base == typeid(T) ? object : nullptr;
@@ -182,9 +184,23 @@ class ReadPointers final : public Walk::State {
   explicit ReadPointers(Reader& reader) : reader_(reader) {}
 
   /// A value has identity if it is a node, and not just the prototype of many rows.
-  Shared* find(Value value) { return has_identity(value) ? objects_.find(value.word) : nullptr; }
+  Shared* find(Value value) {
+    if (!has_identity(value)) return nullptr;
+    Shared* live = live_.find(value.word);
+    return live ? live : objects_.find(value.word);
+  }
   void add(Value value, Shared shared) {
     if (has_identity(value)) objects_.add(value.word, std::move(shared));
+  }
+
+  /// Lets an object in the target stand for a saved one, so that pointers that are read afresh find
+  /// it and build no twin. False if either is paired with another.
+  bool pair(Value value, const Shared& live) {
+    if (const Value* source = sources_.find(live.object.get())) return *source == value;
+    if (find(value)) return false;
+    sources_.add(live.object.get(), value);
+    if (has_identity(value)) live_.add(value.word, live);
+    return true;
   }
 
   /// False if this phase of a restore has been to the object already.
@@ -204,6 +220,8 @@ class ReadPointers final : public Walk::State {
 
   Reader& reader_;
   Memo<Shared> objects_;
+  Memo<Shared> live_;
+  Memo<Value> sources_;
   Memo<Value> visited_;
 };
 
@@ -220,17 +238,23 @@ struct PointerAdapter {
   static void restore(Reader& reader, Value value, Pointer& target) {
     auto& restorer = reader.state<Restorer>();
     if (!target) return restorer.replace(value, target);
+    if (value.tag == Tag::none) return restorer.replace_sparing_modules(value, target);
     const Object object = PointeeOf<T>::identify(reader, *target);
+    const bool is_live = restorer.is_live(value);
     if (PointeeOf<T>::saved_type(reader, value).id() != object.type->id()) {
-      if (restorer.phase != Restorer::Phase::check) return;
+      if (!is_live) return restorer.replace_sparing_modules(value, target);
       return restorer.mismatch({"is a ", demangle(object.type->id()), ", but the message has ",
                                 reader.describe(value).c_str()});
     }
     auto& pointers = reader.state<ReadPointers>();
+    bool in_place =
+        is_live || !(std::is_const_v<typename Pointer::element_type> || object.type->is_constant());
     if constexpr (std::is_copy_constructible_v<Pointer>) {
-      // Pointers that are read afresh must find this object, not build a twin.
-      pointers.add(value, {object.type, std::shared_ptr<void>(target, object.address)});
+      // Where the two share differently, the message's sharing wins.
+      in_place =
+          in_place && (pointers.pair(value, {object.type, {target, object.address}}) || is_live);
     }
+    if (!in_place) return restorer.replace_sparing_modules(value, target);
     if (pointers.first_visit(object.address, value)) {
       object.type->restore(reader, reader.unbox(value), object.address);
     }
@@ -249,9 +273,17 @@ struct Adapter<std::shared_ptr<T>> : PointerAdapter<std::shared_ptr<T>> {
     if (value.tag == Tag::none) return nullptr;
     auto& pointers = reader.state<ReadPointers>();
     if (const auto* known = pointers.find(value)) {
+      if (!known->object) {
+        reader.fail(
+            ErrorKind::unsupported,
+            {"a cycle leads back to a ", demangle(known->type->id()),
+             " before it is built, since it or a member has no default constructor; give it "
+             "one, or build the objects and call restore()"});
+      }
       return {known->object, Of::cast(reader, *known->type, known->object.get())};
     }
     const PointeeType& type = Of::saved_type(reader, value);
+    pointers.add(value, {&type, nullptr});
     const std::shared_ptr<void> object = type.share(type.create(reader, reader.unbox(value)));
     pointers.add(value, {&type, object});
     type.fill(reader, reader.unbox(value), object.get());
@@ -271,9 +303,10 @@ struct Adapter<std::weak_ptr<T>> {
     return reader.read<std::shared_ptr<T>>(value);
   }
   static void restore(Reader& reader, Value value, std::weak_ptr<T>& target) {
-    std::shared_ptr<T> strong = target.lock();
-    reader.state<Restorer>().restore(value, strong);
-    if (target.expired()) target = strong;
+    auto& restorer = reader.state<Restorer>();
+    std::shared_ptr<T> strong = value.tag == Tag::none ? nullptr : target.lock();
+    restorer.restore(value, strong);
+    if (restorer.phase == Restorer::Phase::apply) target = strong;
   }
 };
 

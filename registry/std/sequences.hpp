@@ -39,14 +39,28 @@ void read_elements(Reader& reader, Items& items, Element* elements) {
   }
 }
 
+/// Fails if read_elements() would, without the memory for them all.
+template <Packable Element>
+void check_elements(Reader& reader, Items& items) {
+  if (has_rows_of(reader, items, row_type<Element>)) return;
+  const auto scratch = std::make_unique<Element[]>(1);
+  for (u64 i = 0; i < items.size(); ++i) {
+    const Walk::Step step(reader, i);
+    reader.read_into(items[i], scratch[0]);
+  }
+}
+
+template <class Range>
+std::size_t count_elements(const Range& range) {
+  return static_cast<std::size_t>(std::distance(std::begin(range), std::end(range)));
+}
+
 /// Restores the elements in place, if there are as many as in the message.
 template <class Range>
 void restore_sequence(Reader& reader, Value value, Range& range) {
   auto& restorer = reader.state<Restorer>();
   Items items(reader, value);
-  const auto size = static_cast<std::size_t>(std::distance(std::begin(range), std::end(range)));
-  if (size != items.size()) {
-    if (restorer.phase != Restorer::Phase::check) return;
+  if (const std::size_t size = count_elements(range); size != items.size()) {
     return restorer.mismatch({"has ", size, " elements, but the message has ", items.size()});
   }
   u64 i = 0;
@@ -61,6 +75,9 @@ concept SequenceOf = std::is_same_v<typename T::value_type, Element> && requires
   typename T::allocator_type;
 } && !requires { typename T::traits_type; } && !requires { typename T::key_type; };
 
+template <class T>
+concept HasData = requires(T& sequence) { sequence.data(); };
+
 /// std::vector, deque, list and forward_list.
 template <template <class, class> class Sequence, class Element, class Allocator>
   requires SequenceOf<Sequence<Element, Allocator>, Element>
@@ -72,42 +89,66 @@ struct Adapter<Sequence<Element, Allocator>> {
   }
 
   static T read(Reader& reader, Value value) {
-    Items items(reader, value);
-    reader.decoder().budget().charge(items.size(), sizeof(Element));
     T result;
-    if constexpr (requires { result.data() + 1; }) {
-      result.reserve(items.size());
-      system::huge_pages_hint(result.data(), items.size() * sizeof(Element));
-    }
-    if constexpr (Packable<Element> && requires { result.data() + 1; }) {
-      result.resize(items.size());
-      read_elements(reader, items, result.data());
-    } else {
-      constexpr bool forward_only = requires { result.before_begin(); };
-      for (u64 i = 0; i < items.size(); ++i) {
-        if constexpr (forward_only) {
-          result.push_front(read_item<Element>(reader, items, i));
-        } else {
-          result.push_back(read_item<Element>(reader, items, i));
-        }
-      }
-      if constexpr (forward_only) result.reverse();
-    }
+    read_into(reader, value, result);
     return result;
   }
 
-  static void restore(Reader& reader, Value value, T& target)
-    requires(!Packable<Element>)
-  {
-    if (target.empty()) return reader.state<Restorer>().replace(value, target);
-    restore_sequence(reader, value, target);
+  static void read_into(Reader& reader, Value value, T& target) {
+    Items items(reader, value);
+    reader.decoder().budget().charge(items.size(), sizeof(Element));
+    target.clear();
+    if constexpr (is_contiguous) {
+      target.reserve(items.size());
+      system::huge_pages_hint(target.data(), items.size() * sizeof(Element));
+    }
+    if constexpr (Packable<Element> && is_contiguous) {
+      target.resize(items.size());
+      read_elements(reader, items, target.data());
+    } else {
+      constexpr bool forward_only = requires { target.before_begin(); };
+      for (u64 i = 0; i < items.size(); ++i) {
+        if constexpr (forward_only) {
+          target.push_front(read_item<Element>(reader, items, i));
+        } else {
+          target.push_back(read_item<Element>(reader, items, i));
+        }
+      }
+      if constexpr (forward_only) target.reverse();
+    }
   }
+
+  static void check(Reader& reader, Value value, const T& /*target*/) {
+    if constexpr (Packable<Element>) {
+      Items items(reader, value);
+      reader.decoder().budget().require(items.size(), sizeof(Element));
+      check_elements<Element>(reader, items);
+    } else {
+      read(reader, value);
+    }
+  }
+
+  static void restore(Reader& reader, Value value, T& target) {
+    auto& restorer = reader.state<Restorer>();
+    if constexpr (!Packable<Element>) {
+      const bool fits =
+          count_elements(target) == Items(reader, value).size() && restorer.keeps<Element>(value);
+      if (fits || (!target.empty() && !restorer.may_reshape<Element>(value, target))) {
+        return restore_sequence(reader, value, target);
+      }
+    }
+    restorer.replace(value, target);
+  }
+
+ private:
+  static constexpr bool is_contiguous = !std::is_same_v<Element, bool> && HasData<T>;
 };
 
 /// std::array and C arrays.
 template <class T, class Element, std::size_t Size>
 struct ArrayAdapter {
   static constexpr bool has_default = HasDefault<Element>;
+  static constexpr bool constant = Constant<Element>;
   static constexpr bool packable = Packable<Element> && Size != 0 && Size <= 4096;
 
   static Value write(Writer& writer, const T& value) {
@@ -120,7 +161,16 @@ struct ArrayAdapter {
     read_elements(reader, items, std::data(target));
   }
 
+  static void check(Reader& reader, Value value, const T& /*target*/) {
+    Items items(reader, value);
+    check_elements<Element>(reader, items);
+  }
+
   static void restore(Reader& reader, Value value, T& target) {
+    if constexpr (Packable<Element>) {
+      if (Items(reader, value).size() == Size)
+        return reader.state<Restorer>().replace(value, target);
+    }
     restore_sequence(reader, value, target);
   }
 
@@ -182,6 +232,33 @@ struct Adapter<std::array<Element, Size>> : ArrayAdapter<std::array<Element, Siz
   }
 };
 
+[[noreturn]] SEALIFT_COLD void fail_without_function(const Reader& reader) {
+  reader.fail(ErrorKind::unsupported,
+              {"a container's comparator or hasher is not saved, and this one has no default; give "
+               "it one in a member's initializer, or build the container and call restore()"});
+}
+
+/// Fails if a comparator or hasher is a null pointer or an empty std::function.
+template <class Function>
+void require_function([[maybe_unused]] const Reader& reader,
+                      [[maybe_unused]] const Function& function) {
+  if constexpr (std::is_pointer_v<Function> || requires { function.target_type(); }) {
+    if (!function) fail_without_function(reader);
+  }
+}
+
+/// A new container, with its default comparator or hasher.
+template <class T>
+T read_ordered(Reader& reader, [[maybe_unused]] Value value) {
+  if constexpr (std::is_default_constructible_v<T>) {
+    T result;
+    Adapter<T>::read_into(reader, value, result);
+    return result;
+  } else {
+    fail_without_function(reader);
+  }
+}
+
 /// std::stack, queue and priority_queue, as the container inside them.
 template <template <class...> class Wrapper, class Element, class Container, class... Rest>
   requires std::is_same_v<typename Wrapper<Element, Container, Rest...>::container_type, Container>
@@ -190,17 +267,30 @@ struct Adapter<Wrapper<Element, Container, Rest...>> {
 
   static Value write(Writer& writer, const T& value) { return writer.write(value.*Inside::member); }
 
-  static T read(Reader& reader, Value value) {
-    T result;
+  static T read(Reader& reader, Value value) { return read_ordered<T>(reader, value); }
+
+  static void read_into(Reader& reader, Value value, T& target) {
+    require_order(reader, target);
+    (target.*Inside::member).clear();
     // Pushing a heap's elements in their order rebuilds that same heap.
-    for (auto&& element : reader.read<Container>(value)) result.push(std::move(element));
-    return result;
+    for (auto&& element : reader.read<Container>(value)) target.push(std::move(element));
+  }
+
+  static void check(Reader& reader, Value value, const T& target) {
+    require_order(reader, target);
+    reader.read<Container>(value);
   }
 
  private:
   struct Inside : T {
     static constexpr auto member = &Inside::c;
+    static const auto& comparator(const T& heap) { return heap.*&Inside::comp; }
   };
+
+  static void require_order([[maybe_unused]] const Reader& reader,
+                            [[maybe_unused]] const T& target) {
+    if constexpr (sizeof...(Rest) != 0) require_function(reader, Inside::comparator(target));
+  }
 };
 
 }  // namespace sealift::core

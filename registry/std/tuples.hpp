@@ -12,6 +12,7 @@ struct TupleAdapter;
 template <class T, std::size_t... I>
 struct TupleAdapter<T, std::index_sequence<I...>> {
   static constexpr bool has_default = (HasDefault<std::tuple_element_t<I, T>> && ...);
+  static constexpr bool constant = (Constant<std::tuple_element_t<I, T>> || ...);
 
   static Value write(Writer& writer, [[maybe_unused]] const T& value) {
     const auto node = writer.builder().open();

@@ -66,8 +66,10 @@ struct ModuleHandleAdapter {
 
   static void restore(Reader& reader, Value value, T& target) {
     auto* module = const_cast<Module*>(Handle::get(target));
-    if (module) return restore_module(reader, value, *module);
-    reader.state<Restorer>().replace(value, target);
+    auto& restorer = reader.state<Restorer>();
+    if (!module) return restorer.replace(value, target);
+    if (value.tag == Tag::none) return restorer.refuse_to_erase(value);
+    restore_module(reader, value, *module);
   }
 };
 
@@ -124,10 +126,10 @@ void read_extra_state(Reader& reader, Value value, Object& object, Restorer* res
   if (extra && value.tag != Tag::none) {
     Fields::read(reader, value, "the extra state", restorer,
                  [&](Fields& fields) { extra->describe(fields); });
-  } else if (restorer && restorer->phase == Restorer::Phase::check) {
-    if (extra) restorer->report.missing.push_back(reader.location("extra"));
-    if (value.tag != Tag::none) restorer->report.unexpected.push_back(reader.location("extra"));
-  } else if (!restorer && value.tag != Tag::none) {
+  } else if (restorer) {
+    if (extra) restorer->missing("extra");
+    if (value.tag != Tag::none) restorer->unexpected("extra");
+  } else if (value.tag != Tag::none) {
     reader.fail(ErrorKind::mismatch, {"the message has extra state, but ", demangle(typeid(object)),
                                       " does not inherit sealift::ExtraState"});
   }

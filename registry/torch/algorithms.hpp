@@ -59,6 +59,7 @@ struct Algorithm {
   std::unique_ptr<OptimizerParamState> (*make_state)();
   void (*describe_options)(Fields&, OptimizerOptions&);
   void (*describe_state)(Fields&, OptimizerParamState&);
+  void (*visit_state)(const TensorVisitor&, OptimizerParamState&);
 
   Value write(Writer& writer, const OptimizerOptions& options) const {
     return Fields::write(writer, {}, {}, [&](Fields& fields) {
@@ -107,6 +108,9 @@ Algorithm make_algorithm(std::string_view name, DescribeOptions /*options*/,
               fields("step", step);
             }
             DescribeState()(fields, own);
+          },
+          [](const TensorVisitor& visitor, OptimizerParamState& state) {
+            DescribeState()(visitor, dynamic_cast<State&>(state));
           }};
 }
 

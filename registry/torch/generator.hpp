@@ -38,11 +38,11 @@ struct Adapter<at::Generator> {
   static void restore(Reader& reader, Value value, at::Generator& target) {
     auto& restorer = reader.state<Restorer>();
     if (!target.defined()) return restorer.replace(value, target);
+    if (value.tag == Tag::none) return restorer.refuse_to_erase(value);
     if (restorer.phase == Restorer::Phase::match) return;
     RecordReader record(reader, value, "a generator");
     const auto device = record.read<c10::Device>("device");
     if (device.type() != target.device().type()) {
-      if (restorer.phase != Restorer::Phase::check) return;
       return restorer.mismatch(
           {"is for ", target.device().str(), ", but the message has one for ", device.str()});
     }

@@ -18,8 +18,10 @@ struct SelfNamingPointerAdapter {
   }
 
   static void restore(Reader& reader, Value value, Pointer& target) {
-    if (target) return AdapterOf<T>::restore(reader, value, *target);
-    reader.state<Restorer>().replace(value, target);
+    auto& restorer = reader.state<Restorer>();
+    if (!target) return restorer.replace(value, target);
+    if (value.tag == Tag::none) return restorer.refuse_to_erase(value);
+    AdapterOf<T>::restore(reader, value, *target);
   }
 };
 

@@ -25,7 +25,7 @@ class LayerBinding final : public ModuleRegistrationFor<T> {
     auto options = Blank()();
     Fields::read(reader, config, this->name, nullptr,
                  [&](Fields& fields) { Describe()(fields, options); });
-    return this->construct(options);
+    return this->construct(reader, [&] { return options; });
   }
 
   at::Tensor* member(Module& module, std::string_view parameter) const override {
@@ -59,10 +59,10 @@ class StackBinding final : public ModuleRegistrationFor<T> {
   std::shared_ptr<Module> build(Reader& reader, Value value) const override {
     Config config;
     Fields::read(reader, value, this->name, nullptr, config);
-    const QuietInit quiet;
+    const QuietInit quiet(reader, true);
     decltype(T::options) options(config.layer, config.num_layers);
     if (config.norm) options.norm(torch::nn::AnyModule(torch::nn::LayerNorm(std::vector<i64>{1})));
-    return this->construct(options);
+    return this->construct(reader, [&] { return options; });
   }
 
  private:

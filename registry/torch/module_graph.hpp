@@ -50,6 +50,11 @@ class Owners {
     return owner == no_index ? Value{} : Value{Tag::node, owner};
   }
 
+  /// Whether a layer's member was set to the tensor, and no module has it as its own.
+  bool is_borrowed(Value value) {
+    return borrowed_.contains(value.identity()) && of(value).tag == Tag::none;
+  }
+
  private:
   bool is_container(u32 module) {
     const ModuleRegistration* type = types_.of(graph_, graph_.nodes[module]);
@@ -65,8 +70,11 @@ class Owners {
       for (const char* field : {"parameters", "buffers", "shadowed", "modules"}) {
         for_each_member(
             graph_, graph_.nodes[module], field, [&](std::string_view name, Value member) {
-              if (is_borrowed(module, field, name) || owners_[member.identity()] != no_index)
+              if (shadows(module, field, name)) {
+                borrowed_.add(member.identity());
                 return;
+              }
+              if (owners_[member.identity()] != no_index) return;
               owners_[member.identity()] = module;
               if (graph_.node_of(member, Kind::module) && is_container(member.index())) {
                 pending.push_back(member.index());
@@ -77,7 +85,7 @@ class Owners {
   }
 
   /// A parameter that shadows another was made elsewhere.
-  bool is_borrowed(u32 module, std::string_view field, std::string_view name) const {
+  bool shadows(u32 module, std::string_view field, std::string_view name) const {
     const Node* shadowed =
         graph_.node_of(graph_.field(graph_.nodes[module], "shadowed"), Kind::dict);
     for (u32 i = 0; field == "parameters" && shadowed && i < std::min(shadowed->count, 4U);
@@ -91,6 +99,7 @@ class Owners {
   const Graph& graph_;
   ModuleTypes& types_;
   IndexMap owners_;
+  Seen borrowed_;
   bool any_ = false;
 };
 

@@ -1,6 +1,5 @@
 #pragma once
 
-#include <torch/nn/modules/container/moduledict.h>
 #include <torch/nn/modules/container/modulelist.h>
 #include <torch/nn/modules/container/parameterdict.h>
 #include <torch/nn/modules/container/parameterlist.h>
@@ -51,6 +50,10 @@ class ModuleReader final : public Walk::State {
     const TensorEntry& saved = tensors_.entry(value);
     if (!tensors_.find(value)) build_owner(value);
     if (const at::Tensor* known = tensors_.find(value)) return *known;
+    if (at::Tensor view = view_of_parameter(value); view.defined()) {
+      tensors_.bind(value, view);
+      return view;
+    }
     at::Tensor made = tensors_.values(saved);
     tensors_.bind(value, made);
     tensors_.read_autograd(saved, made);
@@ -95,6 +98,40 @@ class ModuleReader final : public Walk::State {
       const Walk::Step step(reader_, "(its module)");
       module(chain[i]);
     }
+  }
+
+  /// A layer's member that was set to a view of a parameter, as in `decoder->weight =
+  /// encoder->weight.t()`, must pass its gradient on to that. Undefined for any other tensor.
+  at::Tensor view_of_parameter(Value value) {
+    constexpr u32 trained = TensorEntry::parameter | TensorEntry::requires_grad;
+    const TensorEntry& saved = tensors_.entry(value);
+    if (saved.flags != trained || saved.buffer == no_index || saved.extras != no_index ||
+        !owners().is_borrowed(value)) {
+      return {};
+    }
+    for (u32 i = 0; i < graph_.tensors.size(); ++i) {
+      const TensorEntry& other = graph_.tensors[i];
+      const Value candidate{Tag::tensor, i};
+      if (other.buffer != saved.buffer || other.flags != trained || other.dtype != saved.dtype ||
+          owners().of(candidate).tag == Tag::none) {
+        continue;
+      }
+      const at::Tensor base = tensor(candidate);
+      const at::Tensor view = tensors_.values(saved);
+      const u64 end =
+          at::detail::computeStorageNbytes(view.sizes(), view.strides(), saved.item_size) +
+          saved.offset;
+      if (!base.is_leaf() || saved.offset < other.offset || end > other.offset + base.nbytes())
+        continue;
+      if (!base.is_alias_of(view) || !base.is_non_overlapping_and_dense()) {
+        reader_.fail(
+            ErrorKind::unsupported,
+            {"a view of another parameter cannot be rebuilt here; make it in the constructor"});
+      }
+      const at::AutoGradMode grad_mode(true);
+      return base.as_strided(view.sizes(), view.strides(), view.storage_offset());
+    }
+    return {};
   }
 
   std::shared_ptr<Module> build(const ModuleRegistration& type, const Node& node) {
@@ -160,29 +197,28 @@ class ModuleReader final : public Walk::State {
     const at::Tensor* known = tensors_.find(value);
     if (known && known->is_same(target)) return;
     if (known || sources_.find(target.unsafeGetTensorImpl())) fail_sharing(known != nullptr);
-    const at::Tensor values = tensors_.values(saved);
-    with_torch(reader_, [&] {
-      if (!values.is_floating_point() && !values.is_complex()) target.set_requires_grad(false);
-      target.set_data(values);
-    });
+    tensors_.fill(saved, target);
     tensors_.bind(value, target);
     sources_.add(target.unsafeGetTensorImpl(), value);
     tensors_.read_autograd(saved, target);
   }
 
   void fill_children(Module& module, const Node& node, Later& later) {
-    const auto children = module.named_children();
-    std::size_t matched = 0;
+    const auto all = children_of(module);
+    std::map<std::string_view, std::shared_ptr<Module>> made(all.begin(), all.end());
     for_each_member(graph_, node, "modules", [&](std::string_view name, Value saved) {
       const Walk::Step step(reader_, name);
-      const auto* child = children.find(std::string(name));
-      if (!child || !*child) return add_child(module, std::string(name), saved);
-      fill_child(*child, saved, later);
-      ++matched;
+      const auto child = made.extract(name);
+      if (!child || !child.mapped()) return add_child(module, std::string(name), saved);
+      fill_child(child.mapped(), saved, later);
     });
-    if (matched == children.size()) return;
-    for (const auto& child : children) {
-      if (*child && !sources_.find(child->get())) fail_not_saved(module, child.key());
+    for (const auto& [name, child] : made) {
+      if (auto* dict = module.as<torch::nn::ModuleDictImpl>()) {  // Popped after construction.
+        dict->pop(std::string(name));
+        dict->unregister_module(std::string(name));
+      } else if (child && !sources_.find(child.get())) {
+        fail_not_saved(module, name);
+      }
     }
   }
 
@@ -192,10 +228,14 @@ class ModuleReader final : public Walk::State {
     if (known && *known == child) return;
     if (known || sources_.find(child.get())) fail_sharing(known != nullptr);
     const ModuleRegistration* saved_type = types_.of(graph_, node);
-    const ModuleRegistration* made_type = types_.of(*child);
     if (saved_type ? saved_type->type != typeid(*child)
-                   : made_type && graph_.field(node, "config").tag != Tag::none) {
-      reader_.fail_found(demangle(typeid(*child)), value);
+                   : graph_.type_name(node) != demangle(typeid(*child))) {
+      reader_.fail(
+          ErrorKind::mismatch,
+          {"its parent's constructor makes a ", demangle(typeid(*child)),
+           ", but the message has a ", graph_.type_name(node),
+           "; choose it through the parent's config, register the class under that name if "
+           "it is the same one, or build the model and call sealift::restore"});
     }
     if (saved_type) reconfigure(*saved_type, *child, node);
     fill(child, value, later);

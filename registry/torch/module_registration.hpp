@@ -1,5 +1,7 @@
 #pragma once
 
+#include <torch/nn/modules/container/moduledict.h>
+
 #include <functional>
 #include <sealift/registry/torch/quiet_init.hpp>
 
@@ -56,10 +58,16 @@ class ModuleRegistrationFor : public ModuleRegistration {
   }
 
  protected:
-  template <class... Args>
-  static std::shared_ptr<Module> construct(Args&&... args) {
-    const QuietInit quiet;
-    return std::make_shared<T>(std::forward<Args>(args)...);
+  /// `T(make_args()...)`. The arguments may be made twice.
+  template <class... MakeArgs>
+  static std::shared_ptr<Module> construct(Reader& reader, MakeArgs... make_args) {
+    const auto attempt = [&](bool may_skip, auto&&... args) -> std::shared_ptr<Module> {
+      const QuietInit quiet(reader, may_skip);
+      auto made = std::make_shared<T>(std::forward<decltype(args)>(args)...);
+      return quiet.is_faithful() ? std::move(made) : nullptr;
+    };
+    std::shared_ptr<Module> made = attempt(true, make_args()...);
+    return made ? made : attempt(false, make_args()...);
   }
 };
 
@@ -96,13 +104,13 @@ class ModuleBinding final : public ModuleRegistrationFor<typename Unheld<Given>:
       using Config = std::remove_cvref_t<std::invoke_result_t<const ConfigOf&, const T&>>;
       static_assert(std::is_constructible_v<T, Config>,
                     "add_module<T>(name, config_of) needs a constructor T(config)");
-      return this->construct(reader.read<Config>(config));
+      return this->construct(reader, [&] { return reader.read<Config>(config); });
     } else {
       static_assert(std::is_default_constructible_v<T>,
                     "This module's constructor takes a config. Keep it in a member, and write "
                     "add_module<T>(name, &T::config).");
       if (config.tag != Tag::none) reader.fail_found("no config", config);
-      return this->construct();
+      return this->construct(reader);
     }
   }
 
@@ -146,6 +154,13 @@ class ModuleTypes final : public Walk::State {
   const Registry& registry_;
   Memo<const ModuleRegistration*> found_;
 };
+
+/// A ModuleDict keeps an entry registered after it is popped.
+inline std::vector<std::pair<std::string, std::shared_ptr<Module>>> children_of(
+    const Module& module) {
+  const auto* dict = module.as<torch::nn::ModuleDictImpl>();
+  return dict ? dict->items() : module.named_children().pairs();
+}
 
 /// A module's own tensors. Assigning `layer->weight = other`, the usual way to tie weights, leaves
 /// the registered parameter behind: unused, but still in parameters() and so in optimizers. The

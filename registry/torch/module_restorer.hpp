@@ -28,13 +28,10 @@ class ModuleRestorer final : public Walk::State {
     // Extra state may refer back to the module.
     if (!is_new && plan->second.phase == restorer_.phase) return;
     plan->second.phase = restorer_.phase;
+    if (is_new && restorer_.phase == Restorer::Phase::apply) tensors().commit();
     for (const auto& [name, module, node] : plan->second.pairs) {
       std::optional<Walk::Step> step;
       if (!name.empty()) step.emplace(reader_, std::string_view(name).substr(0, name.size() - 1));
-      const bool training = reader_.read<bool>(graph_.field(*node, "training"));
-      if (restorer_.phase == Restorer::Phase::apply && module->is_training() != training) {
-        module->train(training);
-      }
       read_extra_state(reader_, graph_.field(*node, "extra"), *module, &restorer_);
     }
   }
@@ -93,6 +90,7 @@ class ModuleRestorer final : public Walk::State {
         index = std::move(plain);
       }
     }
+    if (saved.modules.empty()) prefer_shadowed(live, saved, index, live_name);
     match_tensors(live, saved, index, live_name);
 
     const Index shadowed(saved.shadowed, saved_name);
@@ -102,6 +100,25 @@ class ModuleRestorer final : public Walk::State {
       }
     }
     return match_modules(live, saved, Index(saved.modules, saved_name), live_name);
+  }
+
+  /// For a layer whose member is tied to another's weight, named_parameters() has the shadowed
+  /// parameter. A state dict that doesn't tie the two is taken for such a one.
+  void prefer_shadowed(Live& live, const Saved& saved, const Index& index, const Rename& rename) {
+    const auto buffer_of = [&](const std::string& name) {
+      const std::size_t* i = index.find(rename(name));
+      return i ? graph_.tensors[saved.tensors[*i].second.word].buffer : no_index;
+    };
+    for (const auto& shadowed : live.shadowed) {
+      const auto member =
+          std::ranges::find(live.tensors, shadowed.first, &OwnTensors::Named::value_type::first);
+      if (member == live.tensors.end()) continue;
+      const auto is_its_source = [&](const auto& other) {
+        return other.second.is_alias_of(member->second) && buffer_of(other.first) != no_index &&
+               buffer_of(other.first) != buffer_of(member->first);
+      };
+      if (std::ranges::any_of(live.tensors, is_its_source)) member->second = shadowed.second;
+    }
   }
 
   void match_tensors(const Live& live, const Saved& saved, const Index& index,
@@ -115,11 +132,11 @@ class ModuleRestorer final : public Walk::State {
         used[*i] = true;
         tensors().match(saved.tensors[*i].second, tensor, name, autograd);
       } else {
-        restorer_.report.missing.push_back(reader_.location(name));
+        restorer_.missing(name);
       }
     }
     for (std::size_t i = 0; i < used.size(); ++i) {
-      if (!used[i]) restorer_.report.unexpected.push_back(reader_.location(saved.tensors[i].first));
+      if (!used[i]) restorer_.unexpected(saved.tensors[i].first);
     }
   }
 
@@ -133,17 +150,18 @@ class ModuleRestorer final : public Walk::State {
     std::vector<Pair> pairs;
     for (const auto& [name, module] : live.modules) {
       const std::size_t* i = index.find(rename(name));
-      if (!i && dynamic_cast<ExtraState*>(module))
-        restorer_.report.missing.push_back(reader_.location(name + "extra"));
+      if (!i && dynamic_cast<ExtraState*>(module)) restorer_.missing(name + "extra");
       if (!i || innermost[*i] != module) continue;
       const Value value = saved.modules[*i].second;
       reader_.state<ModuleReader>().bind(value, *module);
-      pairs.push_back({name, module, &graph_.nodes[value.word]});
+      const Node& node = graph_.nodes[value.word];
+      tensors().set_mode(*module, reader_.read<bool>(graph_.field(node, "training")));
+      pairs.push_back({name, module, &node});
     }
     for (std::size_t i = 0; i < saved.modules.size(); ++i) {
       const auto& [name, value] = saved.modules[i];
       if (!innermost[i] && graph_.field(graph_.nodes[value.word], "extra").tag != Tag::none) {
-        restorer_.report.unexpected.push_back(reader_.location(name + "extra"));
+        restorer_.unexpected(name + "extra");
       }
     }
     return pairs;
@@ -161,9 +179,9 @@ class ModuleRestorer final : public Walk::State {
     for (const auto& [name, tensor] : own.buffers) live.tensors.emplace_back(prefix + name, tensor);
     for (const auto& [name, tensor] : own.shadowed)
       live.shadowed.emplace_back(prefix + name, tensor);
-    for (const auto& child : module.named_children()) {
-      const Walk::Step step(reader_, child.key());
-      if (*child) flatten(**child, prefix + child.key() + ".", live);
+    for (const auto& [name, child] : children_of(module)) {
+      const Walk::Step step(reader_, name);
+      if (child) flatten(*child, prefix + name + ".", live);
     }
     ancestors_.pop_back();
   }
@@ -181,7 +199,7 @@ class ModuleRestorer final : public Walk::State {
           saved.shadowed.emplace_back(prefix + std::string(member), tensor);
         });
       } else if (value.tag != Tag::tensor && value.tag != Tag::none && value.tag != Tag::node) {
-        restorer_.report.unexpected.push_back(reader_.location(name));
+        restorer_.unexpected(name);
       }
       return value.tag == Tag::node;
     });
@@ -200,13 +218,14 @@ inline void restore_module(Reader& reader, Value value, Module& target) {
 
 inline void Adapter<at::Tensor>::restore(Reader& reader, Value value, at::Tensor& target) {
   auto& restorer = reader.state<Restorer>();
-  if (!target.defined()) return restorer.replace(value, target);
-  if (restorer.phase != Restorer::Phase::match) return;
+  if (!target.defined() || value.tag == Tag::none) return restorer.replace(value, target);
   const u32 flags = reader.state<TensorReader>().entry(value).flags;
-  reader.state<TensorRestorer>().match(value, target, {},
-                                       (flags & TensorEntry::requires_grad) != 0
-                                           ? TensorRestorer::Autograd::grad
-                                           : TensorRestorer::Autograd::nothing);
+  auto& tensors = reader.state<TensorRestorer>();
+  if (restorer.phase == Restorer::Phase::check || tensors.is_paired(value, target)) return;
+  tensors.match(value, target, {},
+                (flags & TensorEntry::requires_grad) != 0 ? TensorRestorer::Autograd::grad
+                                                          : TensorRestorer::Autograd::nothing);
+  if (restorer.phase == Restorer::Phase::apply) tensors.commit();
 }
 
 }  // namespace sealift::core

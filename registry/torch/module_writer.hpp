@@ -54,13 +54,13 @@ class ModuleWriter final : public Walk::State {
   }
 
   void add_children(RecordWriter& record, const Module& module) {
-    const auto children = module.named_children();
-    if (children.is_empty()) return;
+    const auto children = children_of(module);
+    if (children.empty()) return;
     const auto dict = builder_.open();
-    for (const auto& child : children) {
-      const Walk::Step step(writer_, child.key());
-      builder_.push({Tag::string, builder_.intern(child.key())});
-      builder_.push(*child ? write(**child) : Value{});
+    for (const auto& [name, child] : children) {
+      const Walk::Step step(writer_, name);
+      builder_.push({Tag::string, builder_.intern(name)});
+      builder_.push(child ? write(*child) : Value{});
     }
     record.add_value("modules", builder_.close(dict, Kind::dict));
   }

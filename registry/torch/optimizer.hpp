@@ -110,6 +110,7 @@ inline std::unique_ptr<Optimizer> read_optimizer(Reader& reader, Value value) {
                     {"the optimizer would not move its model, which is not being loaded with it; "
                      "load both in one call, or build the optimizer and call sealift::restore"});
       }
+      const c10::InferenceMode mode(inference_mode_for(parameters.back()));
       if (auto state = saved.state(reader, *algorithm, parameter)) {
         optimizer->state()[parameters.back().unsafeGetTensorImpl()] = std::move(state);
       }

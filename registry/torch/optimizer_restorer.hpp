@@ -10,7 +10,11 @@ class OptimizerPlan {
  public:
   OptimizerPlan(Reader& reader, const SavedOptimizer& saved, const Algorithm& algorithm,
                 Optimizer& target)
-      : reader_(reader), restorer_(reader.state<Restorer>()), saved_(saved), algorithm_(algorithm) {
+      : reader_(reader),
+        restorer_(reader.state<Restorer>()),
+        saved_(saved),
+        algorithm_(algorithm),
+        target_(target) {
     for (std::size_t i = 0; i < saved.groups.size(); ++i) {
       for (std::size_t j = 0; j < saved.groups[i].parameters.size(); ++j) {
         places_.try_emplace(saved.groups[i].parameters[j].word, Place{i, j});
@@ -20,22 +24,23 @@ class OptimizerPlan {
     for (std::size_t i = 0; i < target.param_groups().size(); ++i)
       plan_group(target.param_groups()[i], i);
     for (const auto& [tensor, place] : places_) {
-      if (!place.taken_by)
-        restorer_.report.unexpected.push_back(reader.location(label(place.group, place.position)));
+      if (!place.taken_by) restorer_.unexpected(label(place.group, place.position));
     }
   }
 
-  void apply(Optimizer& target) {
+  void apply() {
+    if (std::exchange(is_applied_, true)) return;
+    reader_.state<TensorRestorer>().commit();
     Fields::read(reader_, saved_.defaults, algorithm_.name, nullptr,
-                 [&](Fields& fields) { algorithm_.describe_options(fields, target.defaults()); });
+                 [&](Fields& fields) { algorithm_.describe_options(fields, target_.defaults()); });
     for (std::size_t i = 0; i < groups_.size(); ++i) {
-      auto& group = target.param_groups()[i];
+      auto& group = target_.param_groups()[i];
       if (groups_[i].options) group.set_options(std::move(groups_[i].options));
       if (!groups_[i].reordered.empty()) group.params() = std::move(groups_[i].reordered);
     }
     for (auto& [parameter, state] : states_) {
-      if (!state) target.state().erase(parameter);
-      if (state) target.state()[parameter] = std::move(state);
+      if (!state) target_.state().erase(parameter);
+      if (state) target_.state()[parameter] = std::move(state);
     }
   }
 
@@ -78,10 +83,25 @@ class OptimizerPlan {
     }
     for (const auto& [place, parameter] : matched) {
       const Value saved = saved_.groups[place->group].parameters[place->position];
+      const c10::InferenceMode mode(inference_mode_for(parameter));
+      recycle_state(parameter, saved);
       move_state_to(parameter.device(), saved);
       states_.emplace_back(parameter.unsafeGetTensorImpl(),
                            saved_.state(reader_, algorithm_, saved));
     }
+  }
+
+  /// Lets the saved state take the memory of the state that it replaces.
+  void recycle_state(const at::Tensor& parameter, Value saved) {
+    const auto old = target_.state().find(parameter.unsafeGetTensorImpl());
+    const auto state = saved_.states.find(saved.identity());
+    if (old == target_.state().end() || !old->second || state == saved_.states.end()) return;
+    RecordReader record(reader_, state->second, algorithm_.name);
+    const auto recycle = [&](std::string_view name, const at::Tensor& tensor) {
+      if (Value value; record.take(name, value))
+        reader_.state<TensorRestorer>().recycle(value, tensor);
+    };
+    algorithm_.visit_state({recycle}, *old->second);
   }
 
   /// Puts the tensors of a parameter's saved state on that parameter's device.
@@ -105,7 +125,7 @@ class OptimizerPlan {
                    : source               ? nullptr
                                           : find_by_values(parameter);
     if (!place && source) {
-      restorer_.report.missing.push_back(reader_.location(name));
+      restorer_.missing(name);
     } else if (!place) {
       restorer_.mismatch(
           {"is not restored in this call, and equals no saved parameter; restore the "
@@ -154,6 +174,8 @@ class OptimizerPlan {
   Restorer& restorer_;
   SavedOptimizer saved_;
   const Algorithm& algorithm_;
+  Optimizer& target_;
+  bool is_applied_ = false;
   std::map<u64, Place> places_;  ///< By saved tensor.
   std::optional<std::map<std::string, std::deque<Place*>>> by_values_;
   std::vector<Group> groups_;
@@ -171,14 +193,13 @@ inline void restore_optimizer(Reader& reader, Value value, Optimizer& target) {
   const SavedOptimizer saved(reader, value);
   const Algorithm& algorithm = algorithm_of(reader, target);
   if (saved.algorithm != algorithm.name) {
-    if (restorer.phase != Restorer::Phase::check) return;
     return restorer.mismatch(
         {"is a ", algorithm.name, ", but the message has a ", saved.algorithm});
   }
-  if (restorer.phase == Restorer::Phase::check)
-    plans.try_emplace(&target, reader, saved, algorithm, target);
-  if (restorer.phase == Restorer::Phase::apply) {
-    if (auto plan = plans.extract(&target)) plan.mapped().apply(target);
+  if (restorer.phase != Restorer::Phase::match) {
+    OptimizerPlan& plan =
+        plans.try_emplace(&target, reader, saved, algorithm, target).first->second;
+    if (restorer.phase == Restorer::Phase::apply) plan.apply();
   }
   read_extra_state(reader, saved.extra, target, &restorer);
 }

@@ -84,6 +84,16 @@ template <class T>
   }
 }
 
+/// Takes the place of Fields, to visit just the options that are tensors.
+struct TensorVisitor {
+  FunctionRef<void(std::string_view, const at::Tensor&)> visit;
+};
+
+template <class T>
+void option(const TensorVisitor& visitor, std::string_view name, T& value) {
+  if constexpr (std::is_same_v<T, at::Tensor>) visitor.visit(name, value);
+}
+
 }  // namespace sealift::core
 
 #define SEALIFT_OPTION(unused, object, name) \
@@ -91,6 +101,6 @@ template <class T>
 
 /// SEALIFT_OPTIONS(a, b) is a function that names a() and b() of whichever struct it is given.
 #define SEALIFT_OPTIONS(...)                                                              \
-  [](Fields& fields, auto& options) {                                                     \
+  [](auto& fields, auto& options) {                                                       \
     BOOST_PP_SEQ_FOR_EACH(SEALIFT_OPTION, options, BOOST_PP_VARIADIC_TO_SEQ(__VA_ARGS__)) \
   }

@@ -1,5 +1,6 @@
 #pragma once
 
+#include <ATen/CPUGeneratorImpl.h>
 #include <ATen/Context.h>
 #include <ATen/core/dispatch/Dispatcher.h>
 #include <torch/library.h>
@@ -8,18 +9,40 @@
 
 namespace sealift::core {
 
-/// While one lives, constructing a module on this thread draws nothing from the default generators,
+/// While one lives, constructing a module on this thread leaves the default generator as it was,
 /// and skips the random fill of its parameters. That fill takes ten times as long as loading the
 /// values that replace it.
+///
+/// After a manual_seed(), other draws must give what they would without sealift, since a
+/// constructor may keep them in a tensor that it does not register. So from the first of those
+/// nothing is skipped.
 ///
 /// It intercepts operators through the dispatch key that torch reserves for deferred
 /// initialization.
 class QuietInit : Pinned {
  public:
-  QuietInit() : outer_(std::exchange(current(), this)) {
+  QuietInit(Reader& reader, bool may_skip)
+      : reader_(reader),
+        before_(clone(cpu_generator())),
+        may_skip_(may_skip),
+        outer_(std::exchange(current(), this)) {
     [[maybe_unused]] static const bool installed = install();
   }
-  ~QuietInit() { current() = outer_; }
+
+  ~QuietInit() {
+    current() = outer_;
+    if (!is_seeded()) return;  // Any draws were another thread's.
+    at::Generator shared = cpu_generator();
+    const std::scoped_lock lock(shared.mutex());
+    auto* const to = shared.get<at::CPUGeneratorImpl>();
+    auto* const from = before_.get<at::CPUGeneratorImpl>();
+    to->set_engine(from->engine());
+    to->set_next_float_normal_sample(from->next_float_normal_sample());
+    to->set_next_double_normal_sample(from->next_double_normal_sample());
+  }
+
+  /// False if a seeded draw followed a skipped fill, and so gave other numbers.
+  bool is_faithful() const { return !(has_seeded_draw_ && has_seeded_skip_); }
 
  private:
   static constexpr c10::DispatchKey key = c10::DispatchKey::DeferredInit;
@@ -27,6 +50,20 @@ class QuietInit : Pinned {
   [[gnu::visibility("default")]] static QuietInit*& current() {
     thread_local QuietInit* innermost = nullptr;
     return innermost;
+  }
+
+  static at::Generator cpu_generator() { return at::detail::getDefaultCPUGenerator(); }
+
+  static at::Generator clone(at::Generator shared) {
+    const std::scoped_lock lock(shared.mutex());
+    return shared.clone();
+  }
+
+  /// Whether the default generator has given nothing since it was seeded, except to this module.
+  bool is_seeded() const {
+    at::Generator shared = cpu_generator();
+    const std::scoped_lock lock(shared.mutex());
+    return has_seeded_draw_ || shared.get<at::CPUGeneratorImpl>()->engine().data().next_ == 0;
   }
 
   static bool install() {
@@ -42,18 +79,25 @@ class QuietInit : Pinned {
     const std::vector<c10::Argument>& parameters = op.schema().arguments();
     const auto arguments = std::span(*stack).last(parameters.size());
     const auto tensor = std::ranges::find_if(arguments, &c10::IValue::isTensor);
-    for (std::size_t i = 0; i < arguments.size() && tensor != arguments.end(); ++i) {
+    for (std::size_t i = 0; i < arguments.size() && tensor != arguments.end() && current(); ++i) {
       if (!arguments[i].isNone() || parameters[i].name() != "generator") continue;
       const at::Tensor& self = tensor->toTensor();
-      const std::string& name = op.schema().name();
-      if (self.requires_grad() && self.is_leaf() &&
-          (name == "aten::uniform_" || name == "aten::normal_")) {
-        clear(self);
+      if (current()->skip(op.schema().name(), self)) {
         return stack->resize(stack->size() - arguments.size() + 1);  // `self` is the result.
       }
-      if (current() && !self.is_meta()) arguments[i] = current()->generator(self.device());
+      if (!self.is_meta()) arguments[i] = current()->generator_for(self);
     }
     op.redispatchBoxed(keys & c10::DispatchKeySet(c10::DispatchKeySet::FULL_AFTER, key), stack);
+  }
+
+  bool skip(const std::string& operation, const at::Tensor& self) {
+    if (!may_skip_ || (has_seeded_draw_ && is_faithful()) || !self.requires_grad() ||
+        !self.is_leaf() || (operation != "aten::uniform_" && operation != "aten::normal_")) {
+      return false;
+    }
+    has_seeded_skip_ = is_seeded();
+    clear(self);
+    return true;
   }
 
   /// Zeros, so that a constructor that reads its parameters sees no stale memory. Fresh pages are
@@ -69,16 +113,23 @@ class QuietInit : Pinned {
     storage.set_data_ptr_noswap(data_pointer(own(system::map_pages(size), size)));
   }
 
-  /// A copy of the device's default generator: the numbers are the same, and so is a seeded result.
-  at::Generator generator(c10::Device device) {
+  /// A copy of the device's default generator. A seeded one is used itself, since a copy would miss
+  /// a second manual_seed(), and is put back at the end.
+  at::Generator generator_for(const at::Tensor& self) {
+    if (self.nbytes() >= large_buffer) reader_.state<TensorReader>().make_room();
+    has_seeded_draw_ = is_seeded();
+    if (has_seeded_draw_ && self.is_cpu()) return cpu_generator();
     for (const at::Generator& copy : copies_) {
-      if (copy.device() == device) return copy;
+      if (copy.device() == self.device()) return copy;
     }
-    at::Generator shared = at::globalContext().defaultGenerator(device);
-    const std::scoped_lock lock(shared.mutex());
-    return copies_.emplace_back(shared.clone());
+    return copies_.emplace_back(clone(at::globalContext().defaultGenerator(self.device())));
   }
 
+  Reader& reader_;
+  at::Generator before_;
+  bool may_skip_;
+  bool has_seeded_skip_ = false;
+  bool has_seeded_draw_ = false;
   QuietInit* outer_;
   std::vector<at::Generator> copies_;
   c10::impl::IncludeDispatchKeyGuard intercepting_{key};

@@ -95,7 +95,6 @@ struct Adapter<T> {
       if constexpr (std::is_const_v<Member>) {
         Value saved;
         if (record.take(name, saved) && reader.read<Member>(saved) == member) return;
-        if (restorer.phase != Restorer::Phase::check) return;
         restorer.mismatch({"is fixed at construction, and the message has another"}, name);
       } else {
         restorer.restore_field(record, name, member);

@@ -13,6 +13,12 @@ inline c10::DataPtr data_pointer(Block block) {
           [](void* owner) { delete static_cast<Owner*>(owner); }, c10::kCPU};
 }
 
+/// The mode in which to make a parameter's gradient or optimizer state. Inference tensors could not
+/// be updated by training.
+inline bool inference_mode_for(const at::Tensor& parameter) {
+  return c10::InferenceMode::is_enabled() && parameter.is_inference();
+}
+
 /// Builds the torch tensors of a message, and knows the object that stands for each.
 class TensorReader final : public Walk::State {
  public:
@@ -69,11 +75,15 @@ class TensorReader final : public Walk::State {
     return tensor;
   }
 
+  Value saved_grad(const TensorEntry& saved) const {
+    return saved.extras == no_index ? Value{} : graph_.field(graph_.nodes[saved.extras], "grad");
+  }
+
   /// Undefined if none was saved.
   at::Tensor grad(const TensorEntry& saved) {
     if (saved.extras == no_index) return {};
     const Walk::Step step(reader_, "grad");
-    const Value value = graph_.field(graph_.nodes[saved.extras], "grad");
+    const Value value = saved_grad(saved);
     if (value.tag == Tag::tensor && graph_.tensors[value.word].rank != 0 &&
         shape(graph_.tensors[value.word]) != shape(saved)) {
       reader_.fail(ErrorKind::mismatch, {"the gradient's shape differs from its tensor's"});
@@ -90,6 +100,45 @@ class TensorReader final : public Walk::State {
     if (saved.extras != no_index) tensor.mutable_grad() = grad(saved);
   }
 
+  /// Whether the saved buffer is, byte for byte, what the target's whole storage should hold.
+  bool is_direct(const TensorEntry& saved, const at::Tensor& target) const {
+    const u64 size = graph_.buffers[saved.buffer].size;
+    const u32 lazy = saved.flags & (TensorEntry::conjugate | TensorEntry::negative);
+    return target.is_cpu() && lazy == 0 && !target.is_conj() && !target.is_neg() &&
+           target.is_non_overlapping_and_dense() && target.strides() == strides(saved) &&
+           target.nbytes() == size && target.storage().nbytes() == size;
+  }
+
+  /// Whether reading into the memory of `old` gives just what values() would.
+  bool can_reuse(const TensorEntry& saved, const at::Tensor& old) {
+    return saved.buffer != no_index && is_private(saved.buffer) && old.defined() &&
+           old.layout() == c10::kStrided && !old.is_nested() && !old._is_zerotensor() &&
+           old.scalar_type() == dtype(saved) && old.sizes() == shape(saved) &&
+           is_direct(saved, old) && old.storage().unique() && old.storage().resizable();
+  }
+
+  /// Drops the buffers that were read ahead, since a constructor is filling memory of its own that
+  /// can take their values.
+  void make_room() {
+    if (std::exchange(has_made_room_, true)) return;
+    for (u32 i = 0; i < graph_.buffers.size(); ++i) {
+      if (graph_.buffers[i].size >= large_buffer && is_private(i)) release(i);
+    }
+  }
+
+  /// Gives a tensor that a constructor made the saved values.
+  void fill(const TensorEntry& saved, const at::Tensor& target) {
+    if (has_made_room_ && can_reuse(saved, target)) {
+      return reader_.decoder().read(saved.buffer,
+                                    static_cast<std::byte*>(target.mutable_data_ptr()));
+    }
+    const at::Tensor loaded = values(saved);
+    with_torch(reader_, [&] {
+      if (!loaded.is_floating_point() && !loaded.is_complex()) target.set_requires_grad(false);
+      target.set_data(loaded);
+    });
+  }
+
   /// Lets a buffer's memory go once the tensors built on it do.
   void release(u32 buffer) {
     if (c10::Storage* known = storages_.find(buffer)) *known = {};
@@ -102,6 +151,19 @@ class TensorReader final : public Walk::State {
   }
 
  private:
+  /// Whether one tensor alone views the buffer, and has yet to be copied out of the message.
+  bool is_private(u32 buffer) {
+    if (views_.empty()) {
+      views_.resize(graph_.buffers.size());
+      for (const TensorEntry& saved : graph_.tensors) {
+        if (saved.buffer != no_index) ++views_[saved.buffer];
+      }
+    }
+    const Decoder& decoder = reader_.decoder();
+    return views_[buffer] == 1 && !has_storage(buffer) && !decoder.is_stream() &&
+           !decoder.can_adopt(buffer);
+  }
+
   c10::Storage storage(u32 buffer) {
     if (has_storage(buffer)) return *storages_.find(buffer);
     c10::Storage made(c10::Storage::use_byte_size_t(), graph_.buffers[buffer].size,
@@ -190,6 +252,8 @@ class TensorReader final : public Walk::State {
   IndexMap dtypes_;
   Memo<at::Tensor> bound_;
   Memo<c10::Storage> storages_;
+  std::vector<u32> views_;  ///< For each buffer.
+  bool has_made_room_ = false;
 };
 
 }  // namespace sealift::core

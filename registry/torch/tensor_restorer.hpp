@@ -21,9 +21,7 @@ class TensorRestorer final : public Walk::State {
                              Autograd autograd) {
     const TensorEntry& saved = tensors_.entry(value);
     if (!fits(saved, target, name)) return;
-    const c10::TensorImpl* impl = target.unsafeGetTensorImpl();
-    const Value* earlier = sources_.find(impl);
-    if (earlier && *earlier == value) return;
+    if (is_paired(value, target)) return;
     const Pair* twin = find_twin(target);
     if (twin && twin->value != value &&
         !same_bits(tensors_.values(saved), tensors_.values(tensors_.entry(twin->value)))) {
@@ -32,8 +30,8 @@ class TensorRestorer final : public Walk::State {
                                 name);
     }
     if (!tensors_.find(value)) tensors_.bind(value, target);
-    if (earlier) return;
-    sources_.add(impl, value);
+    if (source_of(target)) return;
+    sources_.add(target.unsafeGetTensorImpl(), value);
     if (is_plain(target) && !twin) first_at_.add(target.const_data_ptr(), pairs_.size());
     pairs_.push_back({value, target, autograd, {}, {}});
   }
@@ -43,7 +41,39 @@ class TensorRestorer final : public Walk::State {
     return sources_.find(target.unsafeGetTensorImpl());
   }
 
+  bool is_paired(Value value, const at::Tensor& target) {
+    const Value* source = source_of(target);
+    return source && *source == value;
+  }
+
+  /// Lets a saved tensor that would be loaded afresh take the place of `old`, which is about to be
+  /// dropped, if nothing else refers to that.
+  void recycle(Value value, const at::Tensor& old) {
+    if (value.tag != Tag::tensor || tensors_.find(value)) return;
+    const TensorEntry& saved = tensors_.entry(value);
+    if (saved.flags == 0 && saved.extras == no_index && tensors_.can_reuse(saved, old) &&
+        old.use_count() == 1 && !old.requires_grad() && !old.is_inference()) {
+      match(value, old, {}, Autograd::nothing);
+    }
+  }
+
+  /// Plans to set a module's mode. That comes before the values, since train() may change those.
+  void set_mode(Module& module, bool training) {
+    modes_.emplace_back(std::shared_ptr<Module>(module.weak_from_this().lock(), &module), training);
+  }
+
   void advance() override { restorer_.phase == Restorer::Phase::check ? stage() : commit(); }
+
+  /// Carries out what has been planned since the last call. A describe() may name a local tensor,
+  /// or another one, in the last walk only.
+  void commit() {
+    stage();
+    keep_borrowed_values();
+    for (const auto& [module, training] : std::exchange(modes_, {})) {
+      if (module->is_training() != training) module->train(training);
+    }
+    overwrite(std::span(pairs_).subspan(std::exchange(committed_, pairs_.size())));
+  }
 
   /// The values as contiguous bytes, so that NaNs compare by their bits.
   static at::Tensor bits(const at::Tensor& tensor) {
@@ -129,15 +159,21 @@ class TensorRestorer final : public Walk::State {
   }
 
   void stage() {
-    for (Pair& pair : pairs_) {
+    for (; staged_ < pairs_.size(); ++staged_) {
+      Pair pair = pairs_[staged_];  // A copy, since recycle() adds pairs.
       const TensorEntry& saved = tensors_.entry(pair.value);
+      const c10::InferenceMode mode(inference_mode_for(pair.target));
       if (is_composite(pair.target)) pair.staged = tensors_.values(saved).to(pair.target.device());
-      if (pair.autograd != Autograd::nothing) pair.grad = tensors_.grad(saved);
+      if (pair.autograd != Autograd::nothing) {
+        if (pair.target.is_leaf()) recycle(tensors_.saved_grad(saved), pair.target.grad());
+        pair.grad = tensors_.grad(saved);
+      }
       if (pair.grad.defined()) pair.grad = pair.grad.to(pair.target.device());
       if (takes_requires_grad(pair) && (saved.flags & TensorEntry::requires_grad) != 0 &&
           !pair.target.is_floating_point() && !pair.target.is_complex()) {
         reader_.fail(ErrorKind::damaged, {"a tensor of integers claims to require a gradient"});
       }
+      pairs_[staged_] = std::move(pair);
     }
   }
 
@@ -145,25 +181,42 @@ class TensorRestorer final : public Walk::State {
     return pair.autograd == Autograd::grad_and_requires_grad && pair.target.is_leaf();
   }
 
-  /// Whether the saved buffer is, byte for byte, what the target's whole storage should hold.
-  bool is_direct(const TensorEntry& saved, const at::Tensor& target) const {
-    const u64 size = reader_.graph().buffers[saved.buffer].size;
-    const u32 lazy = saved.flags & (TensorEntry::conjugate | TensorEntry::negative);
-    return target.is_cpu() && lazy == 0 && !target.is_conj() && !target.is_neg() &&
-           target.is_non_overlapping_and_dense() && target.strides() == tensors_.strides(saved) &&
-           target.nbytes() == size && target.storage().nbytes() == size;
+  /// Frames may borrow the very memory that is about to be overwritten. Such buffers are read
+  /// first.
+  void keep_borrowed_values() {
+    std::vector<std::pair<std::uintptr_t, std::uintptr_t>> spans;
+    for (const Pair& pair : std::span(pairs_).subspan(committed_)) {
+      if (!is_plain(pair.target) || !pair.target.is_cpu()) continue;
+      const auto begin = reinterpret_cast<std::uintptr_t>(pair.target.storage().data());
+      spans.emplace_back(begin, begin + pair.target.storage().nbytes());
+    }
+    std::ranges::sort(spans);
+    for (std::size_t i = 1; i < spans.size(); ++i) {
+      spans[i].second = std::max(spans[i].second, spans[i - 1].second);
+    }
+    for (const Pair& pair : std::span(pairs_).subspan(committed_)) {
+      const TensorEntry& saved = tensors_.entry(pair.value);
+      if (saved.buffer == no_index) continue;
+      const auto begin =
+          reinterpret_cast<std::uintptr_t>(reader_.decoder().source_address(saved.buffer));
+      const std::uintptr_t end = begin + reader_.graph().buffers[saved.buffer].size;
+      const auto after = std::ranges::lower_bound(spans, std::pair(end, std::uintptr_t{0}));
+      // The reader keeps a buffer that it has made a tensor of.
+      if (begin != 0 && after != spans.begin() && std::prev(after)->second > begin)
+        tensors_.values(saved);
+    }
   }
 
-  void commit() {
+  void overwrite(std::span<const Pair> pairs) {
     const at::NoGradGuard no_grad;
     Table<Decoder::Request> direct;
     std::vector<const Pair*> copied;
     Seen filled;
-    for (const Pair& pair : pairs_) {
+    for (const Pair& pair : pairs) {
       const TensorEntry& saved = tensors_.entry(pair.value);
       if (pair.staged.defined()) pair.target.set_data(pair.staged);
       if (!is_plain(pair.target)) continue;
-      if (is_direct(saved, pair.target) && filled.add(pair.target.const_data_ptr())) {
+      if (tensors_.is_direct(saved, pair.target) && filled.add(pair.target.const_data_ptr())) {
         direct.push_back({saved.buffer, static_cast<std::byte*>(pair.target.mutable_data_ptr())});
         if (!pair.target.is_inference()) pair.target.unsafeGetTensorImpl()->bump_version();
       } else {
@@ -172,7 +225,7 @@ class TensorRestorer final : public Walk::State {
     }
     reader_.decoder().read(direct);
     copy(copied);
-    for (const Pair& pair : pairs_) {
+    for (const Pair& pair : pairs) {
       if (takes_requires_grad(pair)) {
         pair.target.set_requires_grad(
             (tensors_.entry(pair.value).flags & TensorEntry::requires_grad) != 0);
@@ -207,6 +260,9 @@ class TensorRestorer final : public Walk::State {
   Restorer& restorer_;
   TensorReader& tensors_;
   std::vector<Pair> pairs_;
+  std::size_t staged_ = 0;
+  std::size_t committed_ = 0;
+  std::vector<std::pair<std::shared_ptr<Module>, bool>> modes_;
   Memo<Value> sources_;
   Memo<std::size_t> first_at_;
 };

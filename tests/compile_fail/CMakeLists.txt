@@ -6,7 +6,7 @@ set(includes $<TARGET_PROPERTY:sealift_compile_control,INCLUDE_DIRECTORIES>)
 set(advice "cannot serialize this type on its own.*void describe\\(sealift::Fields& fields, MyType&")
 
 foreach(type RawPointerMember ClassWithoutDescribe AggregateWithBase AggregateWithCArray
-    AggregateWithStringAndCArray DerivedWithOnlyItsBasesDescribe)
+    AggregateWithStringAndCArray DerivedWithOnlyItsBasesDescribe BitFields)
   add_test(NAME CompileError.SaysWhatToWriteFor${type}
     COMMAND ${CMAKE_CXX_COMPILER} -std=c++20 -fsyntax-only -Wfatal-errors -DSEALIFT_NO_ZSTD
       -DTYPE=${type} "-I$<JOIN:${includes},;-I>" ${CMAKE_CURRENT_SOURCE_DIR}/unsupported.cpp
@@ -15,3 +15,5 @@ foreach(type RawPointerMember ClassWithoutDescribe AggregateWithBase AggregateWi
   set_tests_properties(CompileError.SaysWhatToWriteFor${type} PROPERTIES
     PASS_REGULAR_EXPRESSION "${advice}")
 endforeach()
+set_tests_properties(CompileError.SaysWhatToWriteForBitFields PROPERTIES
+  PASS_REGULAR_EXPRESSION "ForBitFieldsWriteADescribeThatCopiesThem")

@@ -42,6 +42,11 @@ struct AggregateWithStringAndCArray {
   int counts[3] = {};
 };
 
+struct BitFields {
+  unsigned low : 4;
+  unsigned high : 4;
+};
+
 // Its base's function would drop `extra` without a word.
 class DerivedWithOnlyItsBasesDescribe : public Described {
  public:

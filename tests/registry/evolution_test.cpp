@@ -106,7 +106,7 @@ TEST(Evolution, VariantsMayBeReordered) {
   using Before = std::variant<int, Smaller, double>;
   using After = std::variant<double, std::string, int>;
   EXPECT_EQ(convert<After>(Before(3)), After(3));
-  EXPECT_THAT(ERROR_OF(mismatch, convert<After>(Before(Smaller()))), HasSubstr("'Smaller'"));
+  EXPECT_THAT(ERROR_OF(mismatch, convert<After>(Before(Smaller()))), HasSubstr("::Smaller'"));
 }
 
 TEST(Evolution, AnErrorSaysWhereInTheObject) {
@@ -141,6 +141,53 @@ TEST(Restore, PlainValuesAreReplacedOnlyIfAllOfThemFit) {
   EXPECT_THAT(report.unexpected, ElementsAre("step"));
   EXPECT_EQ(config.timeout_seconds, 1.5);
   EXPECT_THAT(losses, ElementsAre(1, 2));
+}
+
+template <class>
+struct Id {
+  int number = 0;
+};
+
+namespace moved {
+struct Smaller {
+  float lr = 0;
+};
+}  // namespace moved
+
+TEST(Evolution, AlternativesOfOnePlainNameAreToldApart) {
+  using Ids = std::variant<Id<RowV1>, Id<RowV2>, std::vector<int>, std::vector<float>, Smaller,
+                           moved::Smaller>;
+  using Reversed = std::variant<Id<RowV2>, Id<RowV1>, std::vector<float>, std::vector<int>,
+                                moved::Smaller, Smaller>;
+  EXPECT_EQ(convert<Reversed>(Ids(Id<RowV1>())).index(), 1U);
+  EXPECT_EQ(convert<Reversed>(Ids(std::vector{1})).index(), 3U);
+  EXPECT_EQ(convert<Reversed>(Ids(Smaller())).index(), 5U);
+  using Moved = std::variant<Id<RowV2>, std::vector<moved::Smaller>>;
+  EXPECT_EQ(convert<Moved>(std::variant<std::vector<Smaller>>()).index(), 1U);
+  EXPECT_THAT(ERROR_OF(mismatch, convert<Moved>(Ids(Id<RowV1>()))), HasSubstr("RowV1>'"));
+}
+
+struct Reused {
+  int width = 0;
+  int size = -1;
+};
+
+void describe(sealift::Fields& fields, Reused& value) {
+  fields.version(2);
+  fields.rename("size", "width").members(value);
+}
+
+TEST(Evolution, ARenamedFieldsNameMayBeUsedAgain) {
+  const auto old = convert<Reused>(sealift::bundle("size", 3));
+  EXPECT_TRUE(old.width == 3 && old.size == -1);
+  const Reused fresh = round_trip(Reused{4, 5});
+  EXPECT_TRUE(fresh.width == 4 && fresh.size == 5);
+}
+
+TEST(Evolution, ANameInsideAPackedArraySaysSo) {
+  const std::vector<RowV2> rows(100);
+  EXPECT_THAT(ERROR_OF(mismatch, convert<double>(rows, {.at = "1.lr"})),
+              HasSubstr("'1.lr' is inside a packed array"));
 }
 
 }  // namespace evolution_test

@@ -148,6 +148,45 @@ TEST(Values, OneFunctionDescribesBasesArraysAndPrivateMembers) {
   EXPECT_EQ(counter->last(), 7);
 }
 
+struct Matrices {
+  int small[2][2];
+  double packed[8][8];
+};
+
+void describe(sealift::Fields& fields, Matrices& value) {
+  fields("small", value.small)("packed", value.packed);
+}
+
+TEST(Values, ArraysOfArraysAreDescribed) {
+  Matrices saved{{{1, 2}, {3, 4}}, {}};
+  saved.packed[7][6] = 5;
+  Matrices restored{};
+  sealift::restore(restored, sealift::serialize(saved));
+  for (const Matrices& back : {restored, round_trip(saved)}) {
+    EXPECT_TRUE(back.small[1][0] == 3 && back.packed[7][6] == 5);
+  }
+}
+
+struct Wide {
+  std::vector<int> numbers;
+  int distinct_names = 0;
+};
+
+void describe(sealift::Fields& fields, Wide& wide) {
+  for (int i = 0; int& number : wide.numbers)
+    fields(std::to_string(i++ % wide.distinct_names), number);
+}
+
+TEST(Values, ManyFieldsTakeLinearTimeAndNeedDistinctNames) {
+  const Wide wide{std::vector(400'000, 7), 400'000};
+  const std::clock_t start = std::clock();
+  const std::string message = bytes_of(wide);
+  EXPECT_LT(std::clock() - start, 5 * CLOCKS_PER_SEC);
+  EXPECT_EQ(sealift::deserialize<int>(message, {.at = "399999"}), 7);
+  EXPECT_THAT(ERROR_OF(invalid, bytes_of(Wide{{1, 2, 3}, 2})),
+              HasSubstr("two fields are named '0'"));
+}
+
 TEST(Values, LocalAndConstantAggregatesNeedNoCode) {
   struct Local {
     const int id;

@@ -195,6 +195,10 @@ SEALIFT_COLD Value find_by_name(const Graph& graph, Value root, std::string_view
     }
     const bool leads_there =
         name.empty() || (wanted.starts_with(name) && wanted[name.size()] == '.');
+    if (leads_there && graph.node_of(value, Kind::packed)) {
+      fail(ErrorKind::mismatch, {"'", wanted, "' is inside a packed array of numbers, whose parts ",
+                                 "have no names; read the whole array"});
+    }
     if (leads_there && name.size() > matched) {
       matched = name.size();
       listed = 0;

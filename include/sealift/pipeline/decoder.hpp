@@ -34,6 +34,12 @@ class Decoder : Pinned {
   /// Whether load() would take the buffer over where it lies.
   bool can_adopt(u32 buffer) const { return adopt(buffer).data != nullptr; }
 
+  /// Where a buffer that is stored as it is starts in the source's memory, or null.
+  const std::byte* source_address(u32 buffer) const {
+    if (graph().buffers[buffer].size == 0 || chunks_.is_coded()) return nullptr;
+    return source_.peek(chunks_.layout.chunks[chunks_.layout.first_chunk[buffer]].offset, 1);
+  }
+
   /// Reads and checks the rest of a stream: `requests` into the caller's memory, and every other
   /// buffer into memory of its own.
   SEALIFT_COLD void read_stream(Rows<Request> requests = {}) {

@@ -194,6 +194,14 @@ TEST(Module, TiedWeightsAreStoredOnceAndAreOneObject) {
     EXPECT_EQ(target->calls, 1);
     EXPECT_TRUE(same_bits(target(torch::arange(5)), expected));
   }
+  const LanguageModel tied(true);
+  std::map<std::string, Tensor> state;
+  for (const auto& item : tied->named_parameters()) state[item.key()] = *item;
+  LanguageModel from_state(true);
+  const auto report = sealift::restore(from_state, sealift::serialize(state), {.strict = false});
+  EXPECT_THAT(report.missing, ElementsAre("extra"));
+  EXPECT_THAT(report.mismatched, IsEmpty());
+  EXPECT_TRUE(same_state(*from_state, *tied) && same_bits(from_state->head->weight, tied->table));
   EXPECT_THAT(ERROR_OF(mismatch, restore_from(*LanguageModel(false), *LanguageModel(true))),
               HasSubstr("shares its memory"));
 }
@@ -239,6 +247,62 @@ TEST(Module, AChangedClassIsAnErrorThatNamesTheMember) {
               AllOf(HasSubstr("at scale"), HasSubstr("does not register it")));
   EXPECT_THAT(ERROR_OF(mismatch, convert<nn::Linear>(make_net())),
               HasSubstr("a module of type test.Net"));
+}
+
+struct Activated : nn::Module {
+  nn::ModuleDict parts =
+      register_module("parts", nn::ModuleDict(std::vector<std::pair<std::string, ModulePointer>>{
+                                   {"act", nn::ReLU().ptr()}, {"clip", nn::Hardtanh().ptr()}}));
+};
+
+TEST(Module, ASwappedChildIsRefusedAndAPoppedOneStaysOut) {
+  sealift::registry().add_module<Activated>("test.Activated");
+  const auto model = std::make_shared<Activated>();
+  model->parts->pop("clip");
+  EXPECT_THAT(round_trip(model)->parts->keys(), ElementsAre("act"));
+  EXPECT_THAT(trip(model->parts)->keys(), ElementsAre("act"));
+  model->parts->update(std::vector{std::pair(std::string("act"), ModulePointer(nn::SELU().ptr()))});
+  EXPECT_THAT(ERROR_OF(mismatch, round_trip(model)),
+              HasSubstr("at parts.act: its parent's constructor makes a torch::nn::ReLUImpl, but "
+                        "the message has a torch::nn::SELUImpl"));
+}
+
+struct Seeded : nn::Module {
+  Seeded() {
+    torch::manual_seed(5);
+    register_module("before", linear());
+    projection = torch::randn({4});
+    register_module("between", linear());
+    torch::manual_seed(5);
+    offset = torch::randn({4});
+  }
+  Tensor projection;
+  Tensor offset;
+};
+
+TEST(Module, ASeededConstructorDrawsItsOwnNumbersAndLeavesTheGeneratorAlone) {
+  sealift::registry().add_module<Seeded>("test.Seeded");
+  const auto model = std::make_shared<Seeded>();
+  for (const int draws : {0, 3}) {
+    torch::manual_seed(5);
+    torch::rand({draws});
+    const Tensor before = default_generator().get_state();
+    const auto back = round_trip(model);
+    EXPECT_TRUE(same_bits(back->projection, model->projection));
+    EXPECT_TRUE(same_bits(back->offset, model->offset));
+    EXPECT_TRUE(same_bits(default_generator().get_state(), before));
+  }
+}
+
+TEST(Module, ATransposedTieIsAViewThatPassesItsGradientOn) {
+  nn::Linear decoder(3, 4);
+  const nn::Linear encoder(4, 3);
+  decoder->weight = encoder->weight.t();
+  auto [back_decoder, back_encoder] = round_trip(std::pair(decoder, encoder));
+  decoder(inputs(3)).sum().backward();
+  back_decoder(inputs(3)).sum().backward();
+  EXPECT_TRUE(same_bits(back_decoder->weight, decoder->weight));
+  EXPECT_TRUE(same_bits(back_encoder->weight.grad(), encoder->weight.grad()));
 }
 
 TEST(Module, OneErrorListsEveryMismatchAndTheTargetIsUnchanged) {
@@ -358,6 +422,25 @@ TEST(Module, LoadAndRestoreNeedLittleMemoryBeyondTheTensors) {
   EXPECT_LT(
       peak_growth([&] { EXPECT_EQ(sealift::load<Net>(folder / "model")->config.hidden, 4000); }),
       128'000'000U + 64'000'000U);
+}
+
+struct Drawn : nn::Module {
+  Drawn() {
+    for (int i = 0; i < 16; ++i)
+      register_parameter(std::to_string(i), torch::randn({2'000'000}) * 0.02);
+  }
+};
+
+TEST(Module, ParametersThatAConstructorDrawsAreNotHeldTwice) {
+  SKIP_UNLESS_MEMORY_IS_MEASURABLE();
+  sealift::registry().add_module<Drawn>("test.Drawn");
+  const TempFolder folder;
+  const Drawn model;
+  sealift::save(model, folder / "model");
+  ModulePointer back;
+  EXPECT_LT(peak_growth([&] { back = sealift::load<ModulePointer>(folder / "model"); }),
+            128'000'000U + 64'000'000U);
+  EXPECT_TRUE(same_state(*back, model));
 }
 
 }  // namespace module_test

@@ -232,4 +232,69 @@ TEST(Resume, ALoadedGeneratorContinuesOnItsOwn) {
   EXPECT_TRUE(same_bits(torch::randn({5}, loaded), torch::randn({5}, generator)));
 }
 
+/// Adds its adapter to its weight while it is in eval mode, as LoRA layers do.
+struct Merging : nn::Module {
+  void train(bool on) override {
+    if (on != is_training()) weight.detach().add_(on ? -adapter : adapter);
+    Module::train(on);
+  }
+  Tensor weight = register_parameter("weight", torch::randn({3}));
+  Tensor adapter = register_buffer("adapter", torch::randn({3}));
+};
+
+TEST(Resume, ModesAreSetBeforeTheWeights) {
+  Merging saved;
+  saved.eval();
+  Merging target;
+  sealift::restore(target, sealift::serialize(saved));
+  EXPECT_TRUE(!target.is_training() && same_state(target, saved));
+}
+
+TEST(Resume, LiveModulesAreNeverErased) {
+  const auto expect_kept = [](auto target) {
+    const std::string before = bytes_of(target);
+    const sealift::Message empty = sealift::serialize(decltype(target)());
+    ERROR_OF(mismatch, sealift::restore(target, empty));
+    EXPECT_FALSE(sealift::restore(target, empty, {.strict = false}).empty());
+    EXPECT_TRUE(bytes_of(target) == before);
+  };
+  const Net net = make_net();
+  expect_kept(net.ptr());
+  expect_kept(std::optional(net));
+  expect_kept(std::vector{net});
+  expect_kept(std::map<std::string, Net>{{"net", net}});
+  expect_kept(std::multimap<int, Net>{{1, net}});
+  expect_kept(std::make_shared<Training>(start(adam)));
+  expect_kept(start(adam).optimizer);
+}
+
+TEST(Resume, StateRestoredInInferenceModeCanBeTrained) {
+  Training original = start(adam);
+  train(original.model, *original.optimizer, 2);
+  Training built = start(adam);
+  Training null{nullptr, make_net()};
+  for (Training* target : {&built, &null}) {
+    const c10::InferenceMode inference;
+    sealift::restore(*target, sealift::serialize(original));
+    EXPECT_FALSE(target->model->scale.grad().is_inference());
+  }
+  expect_same_future(original, built);
+  train(null.model, *null.optimizer, 3);
+  EXPECT_TRUE(same_state(*null.model, *original.model));
+}
+
+TEST(Resume, GradientsAndOptimizerStateReuseTheMemoryOfTheOldOnes) {
+  SKIP_UNLESS_MEMORY_IS_MEASURABLE();
+  const TempFolder folder;
+  Training training = start(adam, 0.01, {.hidden = 3000});
+  train(training.model, *training.optimizer, 1, inputs(3000));
+  sealift::save(training, folder / "checkpoint");
+  train(training.model, *training.optimizer, 1, inputs(3000));
+  const Tensor held = training.model->scale.grad();
+  const Tensor held_values = held.clone();
+  EXPECT_LT(peak_growth([&] { sealift::restore(training, folder / "checkpoint"); }), 64'000'000U);
+  EXPECT_TRUE(bytes_of(training) == read_file(folder / "checkpoint"));
+  EXPECT_TRUE(same_bits(held, held_values));
+}
+
 }  // namespace resume_test

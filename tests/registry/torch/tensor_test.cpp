@@ -202,4 +202,38 @@ TEST(Tensor, PastFourGibibytesArrivesWhole) {
   EXPECT_TRUE(is_whole(sealift::load<Tensor>(folder / "large")));
 }
 
+TEST(Tensor, RestoreFromFramesThatBorrowTheTargetSwapsTwoTensors) {
+  for (const bool transposed : {false, true}) {
+    Tensor a = torch::randn({300, 300});
+    Tensor b = transposed ? torch::randn({300, 300}).t() : torch::randn({300, 300});
+    const auto before = std::pair(a.clone(), b.clone());
+    sealift::restore(std::tie(a, b), sealift::serialize(std::pair(b, a)));
+    EXPECT_TRUE(same_bits(a, before.second) && same_bits(b, before.first));
+  }
+}
+
+struct Compact {
+  Tensor values = torch::zeros({3});
+  bool has_bias = false;
+  Tensor bias = torch::zeros({3});
+};
+
+void describe(sealift::Fields& fields, Compact& compact) {
+  fields("has_bias", compact.has_bias);
+  if (compact.has_bias) fields("bias", compact.bias);
+  Tensor half = compact.values.to(torch::kHalf);
+  fields("values", half);
+  if (fields.loading()) compact.values = half.to(torch::kFloat);
+}
+
+TEST(Tensor, LocalAndConditionalTensorsInADescribeAreRestored) {
+  Compact target;
+  const Tensor bias = target.bias;
+  sealift::restore(target, sealift::serialize(Compact{torch::arange(3.0), true, torch::ones({3})}));
+  EXPECT_TRUE(same_bits(target.values, torch::arange(3.0)));
+  EXPECT_TRUE(target.has_bias && same_bits(bias, torch::ones({3})));
+  sealift::restore(target, sealift::serialize(Compact()));
+  EXPECT_TRUE(!target.has_bias && same_bits(target.values, torch::zeros({3})));
+}
+
 }  // namespace tensor_test
