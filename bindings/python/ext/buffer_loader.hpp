@@ -19,9 +19,9 @@ class BufferLoader {
   }
 
   /// Plans to load the buffer of a tensor or a text node; other values have none.
-  void want(Value value) {
+  void want(Value value, bool may_adopt) {
     if (const Node* text = graph_.node_of(value, Kind::text)) want_bytes(*text);
-    if (value.tag == Tag::tensor) want_tensor(graph_.tensors[value.word]);
+    if (value.tag == Tag::tensor) want_tensor(graph_.tensors[value.word], may_adopt);
   }
 
   /// Loads what is wanted. With `verify_rest`, checks the other buffers too.
@@ -84,9 +84,9 @@ class BufferLoader {
     return tuple;
   }
 
-  /// The module sealift._torch_tensors, which imports torch.
+  /// The module sealift._torch.tensors, which imports torch.
   nb::handle helpers() {
-    if (!helpers_) helpers_ = nb::module_::import_("sealift._torch_tensors");
+    if (!helpers_) helpers_ = nb::module_::import_("sealift._torch.tensors");
     return helpers_;
   }
 
@@ -130,8 +130,9 @@ class BufferLoader {
   }
 
   /// torch allocates the memory, since only then can the tensor be resized.
-  void want_tensor(const TensorEntry& saved) {
-    if (saved.buffer == no_index || !needs_owner(saved.buffer, decoder_.can_adopt(saved.buffer)))
+  void want_tensor(const TensorEntry& saved, bool may_adopt) {
+    if (saved.buffer == no_index ||
+        !needs_owner(saved.buffer, may_adopt && decoder_.can_adopt(saved.buffer)))
       return;
     const nb::object owner = is_whole_buffer(saved)
                                  ? allocate(saved, nullptr)

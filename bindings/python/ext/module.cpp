@@ -113,6 +113,9 @@ NB_MODULE(_core, module) {
 
   module.def("write", &sealift::python::write, nb::arg().none(), nb::arg(), nb::arg(), nb::arg(),
              nb::arg());
+  module.def("hash", [](std::uintptr_t address, std::size_t size) {
+    return hash(reinterpret_cast<const void*>(address), size);  // NOLINT(performance-no-int-to-ptr)
+  });
   module.def("unwrapped", &unwrapped);
   nb::class_<OpenedMessage>(module, "Message")
       .def(nb::init<const nb::object&, bool, bool, u64, nb::object>())
@@ -122,7 +125,9 @@ NB_MODULE(_core, module) {
       .def("root", &OpenedMessage::root)
       .def("kind", &OpenedMessage::kind)
       .def("children", &OpenedMessage::children)
-      .def("tensors", &OpenedMessage::tensors)
+      .def("find", &OpenedMessage::find)
+      .def("tensors_and_modules", &OpenedMessage::tensors_and_modules)
+      .def("imports", &OpenedMessage::imports)
       .def("name_of", &OpenedMessage::name_of, nb::arg().none())
       .def("note", &OpenedMessage::note);
 }

@@ -22,16 +22,22 @@ class ObjectBuilder : Pinned {
 
   BufferLoader& buffers() { return buffers_; }
 
-  /// Surveys, loads and builds the values. Without `whole_tensors`, tensors are just their values.
-  nb::list build_all(Rows<Value> values, bool whole_tensors, bool verify_rest) {
+  struct Options {
+    bool whole_tensors = false;  ///< Else tensors are just their values.
+    bool may_adopt = true;       ///< If the source allows it.
+    bool verify_rest = false;
+  };
+
+  /// Surveys, loads and builds the values.
+  nb::list build_all(Rows<Value> values, Options options) {
     const NoCollection no_collection;
-    whole_tensors_ = whole_tensors;
+    whole_tensors_ = options.whole_tensors;
     Table<Value> wanted;
-    Survey(graph_, objects_, policy_).run(values, whole_tensors, [&](Value value) {
+    Survey(graph_, objects_, policy_).run(values, whole_tensors_, [&](Value value) {
       wanted.push_back(value);
     });
-    for (const Value value : wanted) buffers_.want(value);
-    buffers_.load(verify_rest);
+    for (const Value value : wanted) buffers_.want(value, options.may_adopt);
+    buffers_.load(options.verify_rest);
     nb::list built;
     for (const Value value : values) built.append(build(value));
     if (nb::len(hooked_modules_) != 0)
@@ -276,6 +282,7 @@ class ObjectBuilder : Pinned {
     known = checked(has(type) ? as_type(maker)->tp_new(as_type(maker), arguments.ptr(), nullptr)
                               : PyObject_Call(maker.ptr(), arguments.ptr(), nullptr));
     const nb::object made = known;
+    if (has(items) || has(entries)) policy_.attr("check_container")(made);
     if (has(items)) policy_.attr("extend")(made, child(node, items));
     if (has(entries)) {
       const Node* pairs = graph_.node_of(graph_.child(node, entries), Kind::dict);

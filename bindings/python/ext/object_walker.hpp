@@ -129,7 +129,7 @@ class ObjectWalker final : public DataWalker {
   }
 
   Value write_tensor(PyObject* tensor, Way way) {
-    if (!tensors_) tensors_.emplace(builder_, nb::module_::import_("sealift._torch_tensors"));
+    if (!tensors_) tensors_.emplace(builder_, nb::module_::import_("sealift._torch.tensors"));
     u32 index = way == Way::described_tensor ? no_index
                                              : tensors_->add_plain(tensor, way == Way::parameter);
     nb::object extras;
@@ -268,7 +268,7 @@ class ObjectWalker final : public DataWalker {
         builder_.type(plan.name, 1, module_fields_.from(0).first(records_state_dict ? 7 : 5)));
   }
 
-  static nb::object torch_modules() { return nb::module_::import_("sealift._torch_modules"); }
+  static nb::object torch_modules() { return nb::module_::import_("sealift._torch.modules"); }
 
   nb::handle reducer_;
   IndexMap plan_index_;

@@ -25,54 +25,70 @@ class OpenedMessage : Pinned {
 
   nb::object load() {
     const Value root = graph().root();
-    return builder_->build_all({&root, 1}, true, true)[0];
+    return builder_->build_all({&root, 1}, {.whole_tensors = true, .verify_rest = true})[0];
   }
 
   /// Checks all hashes, ahead of building the parts one by one.
   void verify() { builder_->buffers().load(true); }
 
-  nb::list build(const nb::list& parts, bool whole_tensors) {
+  nb::list build(const nb::list& parts, bool whole_tensors, bool may_adopt) {
     Table<Value> values;
     for (const nb::handle part : parts) values.push_back(value_of(part));
-    return builder_->build_all(values, whole_tensors, false);
+    return builder_->build_all(values, {whole_tensors, may_adopt});
   }
 
   nb::object root() const { return part(graph().root()); }
 
-  /// The kind of what a part holds (-1 for a scalar, -2 for a tensor), and its type's name.
+  /// A part's kind (-1 for a scalar, -2 for a tensor), its type's name, and a tensor's flags.
   nb::tuple kind(nb::handle of) const {
     const Value value = value_of(of);
-    const Value held = content_of(value);
-    const int number = held.tag == Tag::node     ? static_cast<int>(graph().nodes[held.word].kind)
-                       : held.tag == Tag::tensor ? -2
-                                                 : -1;
-    return nb::make_tuple(
-        number,
-        lenient_string(value.tag == Tag::node ? graph().type_name(graph().nodes[value.word]) : ""));
+    if (value.tag == Tag::tensor) return nb::make_tuple(-2, "", graph().tensors[value.word].flags);
+    if (value.tag != Tag::node) return nb::make_tuple(-1, "", 0);
+    const Node& node = graph().nodes[value.word];
+    return nb::make_tuple(static_cast<u32>(node.kind), lenient_string(graph().type_name(node)), 0);
   }
 
-  /// The parts that a part holds, each with its field's name if it has one.
-  nb::list children(nb::handle of) const {
-    const Value held = content_of(value_of(of));
-    nb::list list;
-    const Node* node = held.tag == Tag::node ? &graph().nodes[held.word] : nullptr;
+  /// A node's children or a tensor's extras, by field, key or position. A key that is neither a
+  /// string nor an integer is given as a part.
+  nb::dict children(nb::handle of) {
+    const Value value = value_of(of);
+    u32 index = value.tag == Tag::node ? value.index() : no_index;
+    if (value.tag == Tag::tensor) index = graph().tensors[value.word].extras;
+    nb::dict found;
+    const Node* node = index == no_index ? nullptr : &graph().nodes[index];
     for (u32 i = 0; node && i < node->count; ++i) {
-      const nb::object name = graph().has_fields(*node)
-                                  ? lenient_string(graph().string(graph().field_name(*node, i)))
-                                  : nb::none();
-      list.append(nb::make_tuple(name, part(graph().child(*node, i))));
+      Value label{Tag::integer, i};
+      if (graph().has_fields(*node)) label = {Tag::string, graph().field_name(*node, i)};
+      if (node->kind == Kind::dict) label = graph().child(*node, i++);
+      const bool is_name = label.tag == Tag::string || label.tag == Tag::integer;
+      found[is_name ? builder_->build(label) : part(label)] = part(graph().child(*node, i));
     }
-    return list;
+    return found;
   }
 
-  /// The tensors below a part, with their dotted names.
-  nb::list tensors(nb::handle of) const {
+  nb::object find(std::string_view name) const {
+    return part(find_by_name(graph(), graph().root(), name));
+  }
+
+  /// The tensors and outermost modules below a part, with their dotted names.
+  nb::list tensors_and_modules(nb::handle of) const {
     nb::list named;
     walk_names(graph(), value_of(of), Follow::state, [&](std::string_view name, Value value) {
-      if (value.tag == Tag::tensor) named.append(nb::make_tuple(lenient_string(name), part(value)));
-      return value.tag == Tag::node;
+      const bool is_wanted = value.tag == Tag::tensor || graph().node_of(value, Kind::module);
+      if (is_wanted) named.append(nb::make_tuple(lenient_string(name), part(value)));
+      return !is_wanted && value.tag == Tag::node;
     });
     return named;
+  }
+
+  /// Everything that the message would import: the node, and its words.
+  nb::list imports() const {
+    nb::list found;
+    for (u32 i = 0; i < graph().nodes.size(); ++i) {
+      const Node& node = graph().nodes[i];
+      if (node.kind == Kind::import) found.append(nb::make_tuple(i, words_of(graph(), node)));
+    }
+    return found;
   }
 
   /// The dotted name of a node, or of the part that a failed load was building.
@@ -115,18 +131,6 @@ class OpenedMessage : Pinned {
                     : value.tag == Tag::tensor ? graph().tensors.size()
                                                : graph().string_bounds.size() - 1;
     if (value.tag >= Tag::string && value.word >= end) throw nb::index_error("no such part");
-    return value;
-  }
-
-  /// Sees through a Python object, or a C++ pointer, to what it holds.
-  Value content_of(Value value) const {
-    for (int hops = 0;
-         hops < 8 && (graph().node_of(value, Kind::object) || graph().node_of(value, Kind::box));
-         ++hops) {
-      const Value held = graph().child(graph().nodes[value.word], 0);
-      if (held.tag == Tag::none) break;
-      value = held;
-    }
     return value;
   }
 

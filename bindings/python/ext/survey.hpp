@@ -7,12 +7,22 @@
 
 namespace sealift::python {
 
+/// A node's children as strings; any other child is an empty one.
+inline nb::list words_of(const Graph& graph, const Node& node) {
+  nb::list words;
+  for (u32 i = 0; i < node.count; ++i) {
+    const Value word = graph.child(node, i);
+    words.append(lenient_string(word.tag == Tag::string ? graph.string(word.index()) : ""));
+  }
+  return words;
+}
+
 /// Goes over everything that a load would build, before anything is built or run, and asks a
-/// sealift._trust.Policy about each class, function and module that it meets.
+/// sealift._policy.Policy about each class, function and module that it meets.
 class Survey {
  public:
   /// What a message does with a class or function. Mirrors sealift._forms.Use.
-  enum Use : u8 { held = 1, called = 2, instantiated = 4 };
+  enum Use : u8 { held = 1, called = 2, filled = 4 };
 
   /// `objects` has a place for each node, and takes the ones that the policy supplies.
   Survey(const Graph& graph, std::vector<nb::object>& objects, nb::handle policy)
@@ -66,8 +76,7 @@ class Survey {
     const Node& extras = graph_.nodes[tensor.extras];
     for (u32 i = 0; graph_.has_fields(extras) && i < extras.count; ++i) {
       const std::string_view field = graph_.string(graph_.field_name(extras, i));
-      if (whole || is_part(field))
-        add(graph_.child(extras, i), field == "class" ? instantiated : held);
+      if (whole || is_part(field)) add(graph_.child(extras, i), field == "class" ? filled : held);
     }
   }
 
@@ -93,20 +102,15 @@ class Survey {
     if (has(setter)) add(graph_.child(node, setter), called);
     // What a call returns may be an object that already exists, so filling it needs leave too.
     const bool is_filled = has(state) || has(items) || has(entries);
-    has(type) ? add(graph_.child(node, type), instantiated)
-              : add(graph_.child(node, call), is_filled ? called | instantiated : called);
+    has(type) ? add(graph_.child(node, type), filled)
+              : add(graph_.child(node, call), is_filled ? called | filled : called);
   }
 
   /// The policy answers with a tuple of the object to use, or True to build it from the message,
   /// or None to refuse it.
   bool ask(const char* question, Value value, const Node& about, u8 use) {
-    nb::list words;
-    for (u32 i = 0; i < about.count; ++i) {
-      const Value word = graph_.child(about, i);
-      words.append(lenient_string(word.tag == Tag::string ? graph_.string(word.index()) : ""));
-    }
     asked_ = true;
-    const nb::object answer = policy_.attr(question)(words, use, value.word);
+    const nb::object answer = policy_.attr(question)(words_of(graph_, about), use, value.word);
     if (PyTuple_Check(answer.ptr())) objects_[value.word] = answer[0];
     return answer.is(Py_True);
   }

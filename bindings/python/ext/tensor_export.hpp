@@ -11,7 +11,7 @@ namespace sealift::python {
 /// Adds torch tensors to a graph without linking LibTorch.
 class TensorExporter {
  public:
-  /// `helpers` is the module sealift._torch_tensors.
+  /// `helpers` is the module sealift._torch.tensors.
   TensorExporter(Builder& builder, nb::object helpers)
       : builder_(builder),
         tensors_(builder),

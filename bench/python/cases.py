@@ -1,0 +1,230 @@
+"""Each case prepares its input and returns the same work as done by sealift and by its peers."""
+
+import ctypes
+import functools
+import os
+import pickle
+import random
+from collections.abc import Callable
+from pathlib import Path
+from typing import Any
+
+import cloudpickle
+import safetensors.torch
+import torch
+from distributed import protocol as dask
+from torch import nn
+
+import sealift
+
+Contest = dict[str, Callable[[], object]]
+CASES: dict[str, Callable[[Path], Contest]] = {}
+
+
+def case(name: str) -> Callable[[Callable[[Path], Contest]], None]:
+    return functools.partial(CASES.__setitem__, name)
+
+
+@functools.cache
+def transformer() -> nn.Module:
+    """340 MB in 144 tensors."""
+    return nn.Sequential(*(nn.TransformerEncoderLayer(768, 12, 3072) for _ in range(12)))
+
+
+class MLP(nn.Module):
+    def __init__(self) -> None:
+        super().__init__()
+        self.layers = nn.ModuleList(nn.Linear(32, 32) for _ in range(4))
+
+    def forward(self, x: torch.Tensor) -> torch.Tensor:
+        for layer in self.layers:
+            x = layer(x).relu()
+        return x
+
+
+def sync(path: Path) -> None:
+    with open(path, "rb") as file:
+        os.fsync(file.fileno())
+
+
+def write_bare(tensors: list[torch.Tensor], path: Path) -> None:
+    """The disk's limit: no format and no hash, with write-back started after each 4 MiB."""
+    start_write_back = ctypes.CDLL(None).sync_file_range
+    start_write_back.argtypes = [ctypes.c_int, ctypes.c_int64, ctypes.c_int64, ctypes.c_uint]
+    with open(path.with_suffix(".new"), "wb", buffering=0) as file:
+        os.posix_fallocate(file.fileno(), 0, sum(tensor.nbytes for tensor in tensors))
+        for tensor in tensors:
+            for piece in tensor.view(-1).view(torch.uint8).split(4 << 20):
+                file.write(piece.numpy())
+                start_write_back(file.fileno(), file.tell() - len(piece), len(piece), 2)
+        os.fsync(file.fileno())
+    os.replace(file.name, path)
+
+
+def saved(folder: Path) -> tuple[Path, Path, Path]:
+    state = transformer().state_dict()
+    paths = folder / "a.slift", folder / "a.safetensors", folder / "a.pt"
+    for save, path in zip(
+        (sealift.save, safetensors.torch.save_file, torch.save), paths, strict=True
+    ):
+        save(state, path)
+        sync(path)
+    return paths
+
+
+def touch_every_page(state: dict[str, torch.Tensor]) -> object:
+    return state, [tensor.view(-1)[::1024].sum() for tensor in state.values()]
+
+
+def through_dask(value: Any) -> Any:
+    return dask.deserialize(*dask.serialize(value, serializers=("dask", "pickle")))
+
+
+def through_bytes(value: Any) -> Any:
+    return sealift.loads(sealift.dumps(value))
+
+
+def through_cloudpickle(value: Any) -> Any:
+    return pickle.loads(cloudpickle.dumps(value))
+
+
+def through_safetensors(state: dict[str, torch.Tensor]) -> Any:
+    return safetensors.torch.load(safetensors.torch.save(state))
+
+
+def through_adopted_frames(value: Any, checks: bool) -> Callable[[], object]:
+    """The reader gets writable copies, as from a transport. As in the peers' rows, the transport's
+    own work is not timed."""
+    received = torch.frombuffer(bytearray(sealift.dumps(value)), dtype=torch.uint8).clone().numpy()
+    return lambda: (
+        sealift.serialize(value, checksum=checks),
+        sealift.deserialize([received], adopt=True, verify=checks),
+    )
+
+
+@case("340 MB: durable save")
+def _(folder: Path) -> Contest:
+    state = transformer().state_dict()
+    ours, theirs, _ = saved(folder)
+    return {
+        "sealift": lambda: sealift.save(state, ours),
+        "safetensors + fsync": lambda: (safetensors.torch.save_file(state, theirs), sync(theirs)),
+        "bare pipelined write": lambda: write_bare(list(state.values()), folder / "bare"),
+    }
+
+
+@case("340 MB: load")
+def _(folder: Path) -> Contest:
+    ours, theirs, torchs = saved(folder)
+    return {
+        "sealift": lambda: sealift.load(ours),
+        "safetensors + clone": lambda: [
+            t.clone() for t in safetensors.torch.load_file(theirs).values()
+        ],
+        "torch.load": lambda: torch.load(torchs),
+    }
+
+
+@case("340 MB: mapped, unchecked, every page touched")
+def _(folder: Path) -> Contest:
+    ours, theirs, _ = saved(folder)
+    return {
+        "sealift": lambda: touch_every_page(sealift.load(ours, mmap=True, verify=False)),
+        "safetensors": lambda: touch_every_page(safetensors.torch.load_file(theirs)),
+    }
+
+
+@case("340 MB: restore")
+def _(folder: Path) -> Contest:
+    ours, theirs, torchs = saved(folder)
+    load = transformer().load_state_dict
+    return {
+        "sealift": lambda: sealift.restore(transformer(), ours),
+        "safetensors, unchecked": lambda: load(safetensors.torch.load_file(theirs)),
+        "torch.load": lambda: load(torch.load(torchs)),
+    }
+
+
+@case("340 MB: bytes round trip")
+def _(folder: Path) -> Contest:
+    state = transformer().state_dict()
+    return {
+        "sealift": lambda: through_bytes(state),
+        "safetensors": lambda: through_safetensors(state),
+    }
+
+
+@case("340 MB module: adopted frames round trip")
+def _(folder: Path) -> Contest:
+    return {
+        "sealift": through_adopted_frames(transformer(), checks=True),
+        "cloudpickle": lambda: through_cloudpickle(transformer()),
+    }
+
+
+@case("340 MB module: adopted frames, unchecked")
+def _(folder: Path) -> Contest:
+    return {
+        "sealift": through_adopted_frames(transformer(), checks=False),
+        "Dask": lambda: through_dask(transformer()),
+    }
+
+
+@case("10,000 small tensors: bytes round trip")
+def _(folder: Path) -> Contest:
+    state = {f"layers.{i}.weight": torch.randn(8 + i % 17, 8) for i in range(10_000)}
+    return {
+        "sealift": lambda: through_bytes(state),
+        "safetensors": lambda: through_safetensors(state),
+    }
+
+
+@case("5,000 layers: frames round trip")
+def _(folder: Path) -> Contest:
+    model = nn.Sequential(*(nn.Linear(16, 16) for _ in range(5000)))
+    return {
+        "sealift": lambda: sealift.deserialize(sealift.serialize(model)),
+        "Dask": lambda: through_dask(model),
+    }
+
+
+@case("4-layer MLP of torch's classes: bytes round trip")
+def _(folder: Path) -> Contest:
+    model = nn.Sequential(*(layer for _ in range(4) for layer in (nn.Linear(32, 32), nn.ReLU())))
+    return {
+        "sealift": lambda: through_bytes(model),
+        "cloudpickle": lambda: through_cloudpickle(model),
+    }
+
+
+@case("4-layer MLP of the user's class: bytes round trip")
+def _(folder: Path) -> Contest:
+    model = MLP()
+
+    def by_value() -> Any:
+        module = __import__(__name__)
+        cloudpickle.register_pickle_by_value(module)
+        result = through_cloudpickle(model)
+        cloudpickle.unregister_pickle_by_value(module)
+        return result
+
+    return {"sealift": lambda: through_bytes(model), "cloudpickle": by_value}
+
+
+@case("100,000 plain records: bytes round trip")
+def _(folder: Path) -> Contest:
+    rng = random.Random(0)
+    records = [
+        {
+            "id": i,
+            "name": f"item {i}",
+            "score": rng.random(),
+            "tags": ["a", "b"],
+            "seen": i % 2 == 0,
+        }
+        for i in range(100_000)
+    ]
+    return {
+        "sealift": lambda: through_bytes(records),
+        "pickle": lambda: pickle.loads(pickle.dumps(records, 5)),
+    }

@@ -1,0 +1,53 @@
+"""Times sealift's Python interface beside its peers, and prints a Markdown table."""
+
+import argparse
+import gc
+import statistics
+import tempfile
+import time
+from collections.abc import Callable
+from pathlib import Path
+
+from cases import CASES, Contest
+
+
+def seconds(work: Callable[[], object], repeats: int) -> float:
+    """Freeing the result is not part of the time."""
+    gc.collect()
+    start = time.perf_counter()
+    for _ in range(repeats):
+        result = work()
+    elapsed = time.perf_counter() - start
+    del result
+    return elapsed / repeats
+
+
+def medians(contest: Contest, rounds: int) -> dict[str, float]:
+    """The contenders take turns, so that a slow spell of the machine is shared."""
+    repeats = {name: max(1, int(0.02 / seconds(work, 1))) for name, work in contest.items()}
+    times: dict[str, list[float]] = {name: [] for name in contest}
+    for _ in range(rounds):
+        for name, work in contest.items():
+            times[name].append(seconds(work, repeats[name]))
+    return {name: statistics.median(taken) for name, taken in times.items()}
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("words", nargs="*", help="run the cases whose names have one of these")
+    parser.add_argument("--rounds", type=int, default=9)
+    options = parser.parse_args()
+    print("| Work | sealift, ms | Peer | Peer, ms | Ratio |\n|---|---|---|---|---|")
+    for name, case in CASES.items():
+        if options.words and not any(word in name for word in options.words):
+            continue
+        with tempfile.TemporaryDirectory(dir=".") as folder:
+            times = medians(case(Path(folder)), options.rounds)
+        ours = times.pop("sealift")
+        for peer, theirs in times.items():
+            row = (name, f"{ours * 1e3:.3g}", peer, f"{theirs * 1e3:.4g}", f"{theirs / ours:.2f}")
+            print("|", " | ".join(row), "|", flush=True)
+
+
+if __name__ == "__main__":
+    main()

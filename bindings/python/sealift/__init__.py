@@ -1,0 +1,49 @@
+"""Moves PyTorch models, optimizer state and your own classes between processes."""
+
+from . import _core
+from ._errors import (
+    DamagedError,
+    EndOfStreamError,
+    Error,
+    LeftOutError,
+    LimitError,
+    MismatchError,
+    MissingPackageError,
+    UnsupportedError,
+    UntrustedError,
+)
+from ._parcel import Parcel, pack
+from ._parts import load_state_dict
+from ._reading import deserialize, load, loads
+from ._registry import register
+from ._restore import RestoreReport, restore
+from ._writing import dumps, save, serialize
+
+__version__ = _core.VERSION
+__all__ = [
+    "DamagedError",
+    "EndOfStreamError",
+    "Error",
+    "LeftOutError",
+    "LimitError",
+    "MismatchError",
+    "MissingPackageError",
+    "Parcel",
+    "RestoreReport",
+    "UnsupportedError",
+    "UntrustedError",
+    "deserialize",
+    "dumps",
+    "load",
+    "load_state_dict",
+    "loads",
+    "pack",
+    "register",
+    "restore",
+    "save",
+    "serialize",
+]
+
+# Tracebacks and pickles then have the public names.
+for _name in __all__:
+    globals()[_name].__module__ = __name__

@@ -1,0 +1,92 @@
+"""The functions that build a whole object from a message."""
+
+from collections.abc import Callable, Iterable
+from typing import Any, TypeVar
+
+from . import _core, _files
+from ._errors import Error, in_context, printable
+from ._policy import Policy
+from ._refusal import Refusal
+
+T = TypeVar("T")
+
+
+def read(
+    given: Any,
+    as_source: Callable[[Any], Any],
+    work: Callable[[_core.Message], T],
+    policy: Policy,
+    zero_copy: bool,
+    verify: bool,
+    max_bytes: int,
+    verb: str = "load",
+) -> T:
+    """Opens a message and runs `work` on it. Every failure becomes an Error that says where."""
+    message = None
+    try:
+        if not isinstance(max_bytes, int) or not 0 <= max_bytes < 1 << 64:
+            raise Error(f"max_bytes must be a number of bytes, or 0, but is {max_bytes!r}")
+        message = _core.Message(as_source(given), bool(zero_copy), bool(verify), max_bytes, policy)
+        policy.torch_version = message.note("torch")
+        policy.is_from_python = bool(message.note("python"))
+        return work(message)
+    except Exception as error:
+        context = f"cannot {verb} {_files.label(given)}"
+        if message and isinstance(error, Refusal):
+            raise in_context(error.explain(message, work is _core.Message.load), context) from None
+        if message and (place := message.name_of(None)):
+            context += f": at {printable(place)}"
+        raise in_context(error, context) from error
+
+
+def load(
+    path: _files.File,
+    *,
+    allow: Iterable[Any] = (),
+    trusted: bool = False,
+    mmap: bool = False,
+    verify: bool = True,
+    max_bytes: int = 0,
+) -> Any:
+    """Builds the object in a file, or the next one in an open binary file.
+
+    By default no code from the message runs. `allow` gives your own classes and functions for
+    those that it names; `trusted` runs the sender's code, as pickle would. With `mmap`, large
+    tensors point into a private mapping of the file, and cannot be resized.
+    """
+    if mmap and not _files.is_path(path):
+        raise Error("mmap=True needs a path")
+    policy = Policy(allow, trusted)
+    return read(path, _files.source, _core.Message.load, policy, mmap, verify, max_bytes)
+
+
+def loads(
+    data: _files.Data,
+    *,
+    allow: Iterable[Any] = (),
+    trusted: bool = False,
+    adopt: bool = False,
+    verify: bool = True,
+    max_bytes: int = 0,
+) -> Any:
+    """As `deserialize`, from one piece of bytes."""
+    policy = Policy(allow, trusted)
+    return read(data, _files.frames, _core.Message.load, policy, adopt, verify, max_bytes)
+
+
+def deserialize(
+    frames: Iterable[_files.Data],
+    *,
+    allow: Iterable[Any] = (),
+    trusted: bool = False,
+    adopt: bool = False,
+    verify: bool = True,
+    max_bytes: int = 0,
+) -> Any:
+    """As `load`, from frames, however they have been joined or split.
+
+    With `adopt`, large tensors take over the frames that are writable and aligned, and cannot be
+    resized. Don't use those frames again.
+    """
+    policy = Policy(allow, trusted)
+    return read(frames, _files.frames, _core.Message.load, policy, adopt, verify, max_bytes)

@@ -1,0 +1,45 @@
+"""Reading a message into live objects. All is checked before anything changes."""
+
+from collections.abc import Iterable
+from typing import Any
+
+from .. import _core, _files
+from .._parts import Parts
+from .._policy import Policy
+from .._reading import read
+from .plan import RestorePlan, RestoreReport
+
+__all__ = ["RestoreReport", "restore"]
+
+
+def restore(
+    target: Any,
+    source: _files.Source,
+    *,
+    at: str = "",
+    strict: bool = True,
+    allow: Iterable[Any] = (),
+    trusted: bool = False,
+    verify: bool = True,
+) -> RestoreReport:
+    """Puts saved state into a live model, or a dict of model, optimizer, scheduler and values.
+
+    `source` is a path, a binary file, bytes or frames; `at` picks a part of it, such as "model".
+    If anything doesn't fit, one error lists it all and the target is unchanged. With
+    `strict=False` the rest is restored, and the report has that list. `allow` and `trusted` apply
+    to the plain values that are replaced.
+    """
+
+    def work(message: _core.Message) -> RestoreReport:
+        from .walk import Walk
+
+        message.verify()
+        parts = Parts(message)
+        plan = RestorePlan(parts, strict)
+        Walk(plan).run(target, parts.find(at))
+        return plan.apply()
+
+    # A file is mapped, so that a model's weights are never in memory twice.
+    mapped = _files.is_path(source)
+    policy = Policy(allow, trusted)
+    return read(source, _files.any_source, work, policy, mapped, verify, 0, "restore from")

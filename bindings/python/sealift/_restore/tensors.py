@@ -1,0 +1,91 @@
+"""Saved values into live tensors."""
+
+from typing import Any
+
+import torch
+from torch import nn
+
+from .._forms import Kind
+from .._parts import Part
+from .._torch.tensors import REQUIRES_GRAD
+from .plan import RestorePlan
+
+is_lazy: Any = nn.parameter.is_lazy
+
+
+def is_meta(value: Any) -> bool:
+    return isinstance(value, torch.Tensor) and not is_lazy(value) and value.is_meta
+
+
+def values(plan: RestorePlan, parts: list[Part]) -> list[Any]:
+    """Tensors that may point into the mapped file: to be copied, and never kept."""
+    return plan.parts.message.build(parts, False, True)
+
+
+def dtype_problem(live: torch.Tensor, saved: Any) -> str | None:
+    if not isinstance(saved, torch.Tensor):
+        return f"is a tensor, but the message has {type(saved).__name__}"
+    if is_lazy(saved):
+        return None if is_lazy(live) else "has values, but was uninitialized when it was saved"
+    if live.dtype != saved.dtype:
+        return f"has dtype {live.dtype}, but the message has {saved.dtype}"
+    if not is_lazy(live) and live.layout != saved.layout:
+        return f"has layout {live.layout}, but the message has {saved.layout}"
+    return "has values, but was saved as meta" if saved.is_meta and not is_meta(live) else None
+
+
+def shape_problem(live: torch.Tensor, saved: torch.Tensor) -> str | None:
+    if is_lazy(live) or live.is_nested or live.shape == saved.shape:
+        return None
+    return f"has shape {list(live.shape)}, but the message has {list(saved.shape)}"
+
+
+def same_values(one: torch.Tensor, other: torch.Tensor) -> bool:
+    if (one.dtype, one.shape, one.layout) != (other.dtype, other.shape, other.layout):
+        return False
+    if one.is_meta or other.is_meta or one.is_quantized:
+        return one.is_meta == other.is_meta and (one.is_meta or torch.equal(one, other))
+    return torch.equal(bits(one), bits(other))
+
+
+def bits(tensor: torch.Tensor) -> torch.Tensor:
+    dense = tensor.detach().to_dense().cpu().resolve_conj().resolve_neg()
+    return dense.contiguous().view(-1).view(torch.uint8)
+
+
+def materialize(live: torch.Tensor, saved: torch.Tensor) -> None:
+    """Gives a meta tensor memory. It stays the same object, so ties and optimizers hold."""
+    if is_meta(live) and not saved.is_meta:
+        real = saved.detach().clone().requires_grad_(live.requires_grad)
+        real.__class__ = type(live)
+        vars(real).update(vars(live))
+        torch.utils.swap_tensors(live, real)  # type: ignore[no-untyped-call]
+
+
+def plan_gradient(plan: RestorePlan, live: torch.Tensor, part: Part) -> None:
+    """A parameter of a saved module also has its requires_grad and its gradient."""
+    kind, _, flags = plan.parts.message.kind(part)
+    if kind != Kind.TENSOR or not isinstance(live, nn.Parameter):
+        return
+    grad = plan.parts.message.children(part).get("grad")
+    saved = values(plan, [grad])[0] if grad else None
+
+    def change() -> None:
+        live.requires_grad_(bool(flags & REQUIRES_GRAD))
+        live.grad = None if saved is None else saved.to(live.device, copy=True)
+
+    plan.changes.append(change)
+
+
+def plan_tensor(plan: RestorePlan, live: torch.Tensor, part: Part, name: str) -> None:
+    (saved,) = values(plan, [part])
+    if problem := dtype_problem(live, saved) or shape_problem(live, saved):
+        return plan.mismatch(name, problem)
+    plan.sources[id(live)] = part
+
+    def change() -> None:
+        materialize(live, saved)
+        with torch.no_grad():
+            live.copy_(saved)
+
+    plan.changes.append(change)

@@ -1,0 +1,181 @@
+"""Pairs each live object in a target with its part of the message."""
+
+import copy
+import functools
+import operator
+import random
+import sys
+import types
+from collections.abc import Callable, Iterable, Mapping, MutableMapping
+from typing import Any
+
+import torch
+
+from .._errors import Error
+from .._forms import Kind
+from .._parts import NONE, Part, join
+from .modules import ModulePlan
+from .optimizers import plan_optimizer
+from .plan import RestorePlan
+from .tensors import plan_tensor, values
+
+_LIVE = (torch.Tensor, torch.nn.Module, torch.optim.Optimizer, torch.Generator, random.Random)
+_CODE = (type, types.FunctionType, types.BuiltinFunctionType, types.MethodType, types.ModuleType)
+_SEQUENCES = (Kind.LIST, Kind.TUPLE)
+_TABLES = (Kind.DICT, Kind.RECORD)
+
+Setter = Callable[[Any, Any], None]
+
+
+def _attributes(value: Any) -> dict[str, Any]:
+    slots = [
+        name
+        for cls in type(value).__mro__
+        for name, slot in vars(cls).items()
+        if type(slot) is types.MemberDescriptorType and not name.startswith("__")
+    ]
+    return {name: getattr(value, name) for name in slots if hasattr(value, name)} | dict(
+        getattr(value, "__dict__", {})
+    )
+
+
+def _is_numpy_generator(value: Any) -> bool:
+    module = sys.modules.get("numpy.random")
+    return module is not None and isinstance(value, module.Generator | module.RandomState)
+
+
+def _is_live(value: Any, seen: set[int]) -> bool:
+    """Whether a value must be restored in place, because the program has other handles to it."""
+    if isinstance(value, _LIVE + _CODE) or _is_numpy_generator(value):
+        return True
+    if id(value) in seen or isinstance(value, str | bytes | int | float):
+        return False
+    seen.add(id(value))
+    if hasattr(type(value), "load_state_dict"):
+        return True
+    held: Iterable[Any] = getattr(value, "__dict__", {}).values()
+    if isinstance(value, Mapping | list | tuple):
+        held = value.values() if isinstance(value, Mapping) else value
+    return any(_is_live(one, seen) for one in held)
+
+
+class Walk:
+    def __init__(self, plan: RestorePlan) -> None:
+        self._plan, self._parts = plan, plan.parts
+        self._seen: dict[int, Any] = {}
+        self._optimizers: list[tuple[Any, Part, str]] = []
+
+    def run(self, target: Any, part: Part) -> None:
+        if isinstance(target, (*_CODE, str, bytes, int, float, types.NoneType)):
+            raise Error(f"the target must be a model or a container, but is {target!r:.80}")
+        self._in_place(target, part, "")
+        # Last, since they find their parameters through the modules.
+        for optimizer, found, name in self._optimizers:
+            plan_optimizer(self._plan, optimizer, found, name)
+
+    def _in_place(self, live: Any, part: Part, name: str) -> None:
+        plan, kind = self._plan, self._parts.kind(part)
+        if id(live) in self._seen or isinstance(live, _CODE):
+            return
+        self._seen[id(live)] = live
+        if isinstance(live, torch.nn.Module):
+            if kind not in (Kind.MODULE, *_TABLES):
+                return plan.mismatch(name, "is a module, but the message has something else")
+            ModulePlan(plan, live, part, name).check()
+        elif isinstance(live, torch.optim.Optimizer):
+            self._optimizers.append((live, part, name))
+        elif isinstance(live, torch.Tensor):
+            plan_tensor(plan, live, part, name)
+        elif isinstance(live, torch.Generator):
+            self._generator(live, part, name)
+        elif isinstance(live, Mapping | list | tuple):
+            self._container(live, part, name)
+        else:
+            self._object(live, part, name)
+
+    def _generator(self, live: torch.Generator, part: Part, name: str) -> None:
+        saved = self._parts.children(part).get("state", part)
+        (state,) = values(self._plan, [saved])
+        try:
+            torch.Generator(live.device).set_state(state)
+        except (RuntimeError, TypeError) as error:
+            return self._plan.mismatch(
+                name, f"is a generator that refuses the saved state: {error}"
+            )
+        self._plan.changes.append(lambda: live.set_state(state))
+
+    def _container(self, live: Any, part: Part, name: str) -> None:
+        plan, is_mapping = self._plan, isinstance(live, Mapping)
+        kind = self._parts.kind(part)
+        if (
+            isinstance(live, list)
+            and not _is_live(live, set())
+            and kind in (*_SEQUENCES, Kind.PACKED)
+        ):
+            saved = self._parts.build(part)
+            return plan.changes.append(lambda: operator.setitem(live, slice(None), saved))
+        if is_mapping and kind == Kind.MODULE:  # Such as a state_dict().
+            children = self._parts.state(part).entries
+        elif kind in (_TABLES if is_mapping else _SEQUENCES):
+            children = self._keyed(part)
+        else:
+            return plan.mismatch(
+                name, f"is a {type(live).__name__}, but the message has something else"
+            )
+        is_mutable = isinstance(live, MutableMapping | list)
+        setter = functools.partial(operator.setitem, live) if is_mutable else None
+        members = dict(live) if is_mapping else dict(enumerate(live))
+        self._members(members, children, name, setter, can_grow=is_mapping and is_mutable)
+
+    def _keyed(self, part: Part) -> dict[Any, Part]:
+        children = self._parts.children(part).items()
+        return {self._parts.build(key) if type(key) is tuple else key: one for key, one in children}
+
+    def _members(
+        self,
+        members: dict[Any, Any],
+        saved: dict[Any, Part],
+        name: str,
+        setter: Setter | None,
+        can_grow: bool,
+    ) -> None:
+        plan = self._plan
+        plan.report.missing += [join(name, key) for key in members if key not in saved]
+        for key, part in saved.items():
+            if key in members and _is_live(members[key], set()):
+                self._in_place(members[key], part, join(name, key))
+            elif key not in members and (not can_grow or self._parts.has_tensors(part)):
+                plan.report.unexpected.append(join(name, key))
+            elif setter:
+                plan.changes.append(functools.partial(setter, key, self._parts.build(part)))
+            elif self._parts.build(part) != members[key]:
+                plan.mismatch(join(name, key), "cannot be replaced; put it in a dict or a list")
+
+    def _object(self, live: Any, part: Part, name: str) -> None:
+        plan, parts = self._plan, self._parts
+        is_object = parts.message.kind(part)[0] == Kind.OBJECT
+        if hasattr(live, "bit_generator") and _is_numpy_generator(live):
+            state = parts.build(parts.content(part))
+            copy.deepcopy(live.bit_generator).state = state  # Raises if it does not fit.
+            plan.changes.append(lambda: setattr(live.bit_generator, "state", state))
+        elif parts.kind(part) == Kind.DICT and not is_object and hasattr(live, "load_state_dict"):
+            plan.changes.append(functools.partial(live.load_state_dict, parts.build(part)))
+        elif is_object and hasattr(live, "__setstate__") and not self._holds_models(part):
+            plan.changes.append(
+                functools.partial(live.__setstate__, parts.build(parts.pickled_state(part)))
+            )
+        elif parts.kind(part) in _TABLES:
+            members, saved = _attributes(live), parts.children(part)
+            if isinstance(live, torch.optim.lr_scheduler.LRScheduler):
+                ours, theirs = type(live).__name__, parts.message.kind(part)[1].rpartition(".")[2]
+                if ours != theirs:
+                    return plan.mismatch(name, f"is a {ours}, but the message has a {theirs}")
+                del members["optimizer"]
+                saved.pop("optimizer", NONE)
+            self._members(members, saved, name, functools.partial(object.__setattr__, live), True)
+        else:
+            plan.mismatch(name, f"is a {type(live).__name__}, but the message has something else")
+
+    def _holds_models(self, part: Part) -> bool:
+        found = self._parts.message.tensors_and_modules(part)
+        return any(self._parts.kind(one) == Kind.MODULE for _, one in found)

@@ -1,0 +1,1 @@
+"""All that needs torch. Nothing here is imported until an object or a message involves torch."""

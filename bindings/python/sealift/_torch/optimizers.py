@@ -1,0 +1,84 @@
+"""Optimizers, in the form that LibTorch reads too."""
+
+import functools
+import weakref
+from typing import Any
+
+import torch
+
+from .._forms import Form, Kind, Record, Reduced, with_setter
+from .modules import new_object
+
+Optimizer = torch.optim.Optimizer
+_STANDARD = ("state", "param_groups")
+
+
+def algorithm(optimizer: Optimizer) -> str:
+    """The nearest of torch's own optimizers, or else the class's name."""
+    for cls in type(optimizer).__mro__:
+        if cls is not Optimizer and f"{cls.__module__}.".startswith("torch.optim."):
+            return f"torch.optim.{cls.__name__}"
+    return type(optimizer).__name__
+
+
+def has_own_state_dict(optimizer: Optimizer) -> bool:
+    hooks = getattr(optimizer, "_optimizer_state_dict_post_hooks", None)
+    return type(optimizer).state_dict is not Optimizer.state_dict or bool(hooks)
+
+
+def _content(optimizer: Optimizer) -> Record:
+    groups = [
+        {
+            "params": group["params"],
+            "options": {name: value for name, value in group.items() if name != "params"},
+        }
+        for group in optimizer.param_groups
+    ]
+    fields = {
+        "algorithm": algorithm(optimizer),
+        "defaults": optimizer.defaults,
+        "param_groups": groups,
+        "state": dict(optimizer.state),
+    }
+    if has_own_state_dict(optimizer):
+        fields["extra"] = {k: v for k, v in optimizer.state_dict().items() if k not in _STANDARD}
+    return Record(Kind.OPTIMIZER, str(fields["algorithm"]), fields)
+
+
+def optimizer_form(optimizer: Any) -> Form:
+    kind: Any = type(optimizer)
+    content = _content(optimizer) if all(hasattr(optimizer, name) for name in _STANDARD) else None
+    is_standard = (
+        kind.__getstate__ is Optimizer.__getstate__ and kind.__reduce__ is object.__reduce__
+    )
+    if not is_standard:
+        return Reduced(optimizer.__reduce_ex__(5), content)
+    # Optimizer.__getstate__ drops hooks and a subclass's attributes, without which LBFGS fails.
+    state = dict(vars(optimizer))
+    is_scheduled = hasattr(state.get("step"), "_wrapped_by_lr_sched")
+    if is_scheduled:
+        del state["step"]
+    return Reduced(with_setter(new_object, (kind,), (state, is_scheduled), fill_optimizer), content)
+
+
+def fill_optimizer(optimizer: Any, saved: tuple[dict[str, Any], bool]) -> None:
+    if not isinstance(optimizer, Optimizer):
+        raise TypeError("an optimizer's state needs an optimizer")
+    state, is_scheduled = saved
+    optimizer.__setstate__(state)
+    if is_scheduled:
+        _report_steps(optimizer)
+
+
+def _report_steps(optimizer: Any) -> None:
+    """A scheduler warns unless its optimizer's step() leaves this mark."""
+    reference = weakref.ref(optimizer)
+
+    @functools.wraps(type(optimizer).step)
+    def step(*args: Any, **options: Any) -> Any:
+        live: Any = reference()
+        live._opt_called = True
+        return type(live).step(live, *args, **options)
+
+    vars(step)["_wrapped_by_lr_sched"] = True
+    optimizer.step = step

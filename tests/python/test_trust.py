@@ -1,0 +1,294 @@
+import argparse
+import collections
+import copyreg
+import dataclasses
+import enum
+import functools
+import os
+import pathlib
+import sys
+import types
+
+import numpy as np
+import pytest
+import torch
+from torch import nn
+
+import sealift
+from support import copied, mlp
+
+OWN_MODEL = """
+    import argparse, dataclasses, enum, pathlib, numpy, torch
+    from torch import nn
+    TOKEN = "secret"
+    class Act(enum.Enum):
+        RELU = "relu"
+    @dataclasses.dataclass
+    class Config:
+        act: Act = Act.RELU
+    def scale(x):
+        return x * 2
+    class Net(nn.Module):
+        def __init__(self):
+            super().__init__()
+            self.config, self.layer = Config(), nn.Linear(1, 1)
+        def forward(self, x):
+            return scale(self.layer(x)) if TOKEN else None
+"""
+SAVE = """
+    extras = [numpy.float64(0.5), argparse.Namespace(out=pathlib.Path("runs"))]
+    sealift.save({"model": Net(), "extras": extras}, PATH)
+"""
+LOAD = """
+    try:
+        saved = sealift.load(PATH, OPTIONS)
+        model = saved["model"]
+        print(type(model) is Net, model.config.act is Act.RELU, saved["extras"][0])
+    except sealift.UntrustedError as error:
+        print(error)
+"""
+
+
+def test_a_script_reloads_its_own_model_only_while_it_has_the_same_code(script):
+    def load(code, options=""):
+        return script(code + LOAD.replace("OPTIONS", options))
+
+    script(OWN_MODEL + SAVE)
+    assert load(OWN_MODEL) == "True True 0.5"
+    assert load(OWN_MODEL, "trusted=True") == "True True 0.5"
+    commented = OWN_MODEL.replace(
+        "return x * 2", '"Doubles."\n\n        return (x\n * 2)  # Twice.'
+    )
+    assert (
+        load(commented.replace("\n * 2", "\n        * 2").replace("secret", "new"))
+        == "True True 0.5"
+    )
+    edited = OWN_MODEL.replace("x * 2", "x * 3")
+    refusal = load(edited)
+    assert "__main__.Net, which this process has not defined with the same code" in refusal
+    assert all(way in refusal for way in ("allow=", "trusted=True", "load_state_dict"))
+    assert load(edited, "allow=[Net]") == "True True 0.5"
+    assert load(edited, "trusted=True") == "False True 0.5"
+    imported = script(
+        "    from train import *" + LOAD.replace("OPTIONS", ""), files={"train.py": OWN_MODEL}
+    )
+    assert imported == "True True 0.5"
+
+
+class Call:
+    def __init__(self, *reduce):
+        self.reduce = reduce
+
+    def __reduce__(self):
+        return self.reduce
+
+
+def attacks(marker):
+    command = f"touch {marker}"
+    optimizer = torch.optim.SGD(mlp().parameters())
+    optimizer._patch_step_function = functools.partial(os.system, command)
+    return [
+        Call(os.system, (command,)),
+        Call(eval, (f"open({str(marker)!r}, 'w')",)),
+        Call(torch.save, (1, str(marker))),
+        Call(Call(getattr, (marker, "touch")).__class__, ()),
+        Call(functools.partial(pathlib.Path.touch, marker), ()),
+        Call(functools.partial(int), ()),
+        Call(nn.Linear, (1, 1)),
+        Call(np.ndarray, ((1,), "O", b"\1" * 8)),
+        collections.defaultdict(marker.touch),
+        optimizer,
+        lambda: marker.touch(),
+        os,
+        sealift.pack(Call(os.system, (command,))),
+        torch.fx.symbolic_trace(mlp()),
+        torch.jit.script(mlp()),
+    ]
+
+
+@pytest.mark.filterwarnings("ignore::DeprecationWarning", "ignore::FutureWarning")
+def test_nothing_from_a_message_runs_by_default(tmp_path):
+    marker = tmp_path / "ran"
+    for attack in attacks(marker):
+        data = sealift.dumps({"weight": torch.ones(1), "attack": attack})
+        with pytest.raises(sealift.UntrustedError):
+            sealift.loads(data)
+        assert sealift.load_state_dict(data)["weight"] == 1
+    assert not marker.exists()
+    copied(attacks(marker)[0], trusted=True)
+    assert marker.exists()
+
+
+def test_a_safe_builder_does_not_make_pointers_from_bytes():
+    from sealift._numpy import make_array
+
+    with pytest.raises(sealift.Error, match="Python objects cannot be made from bytes"):
+        copied(Call(make_array, (b"\1" * 8, np.dtype(object), (1,), False)))
+
+
+def test_a_sparse_index_outside_the_tensor_is_refused():
+    outside = torch.sparse_coo_tensor([[9]], [1.0], (3,), check_invariants=False)
+    with pytest.raises(sealift.DamagedError, match="parts do not fit"):
+        copied(outside)
+
+
+def test_the_state_of_shared_objects_cannot_be_set():
+    class Mode(enum.Enum):
+        ON = 1
+
+    def forge(cls, *rest):
+        return Call(copyreg.__newobj__, (cls, 1), *rest)
+
+    for attack in (forge(Mode, {"_value_": 2}), Call(Mode, (1,), {"_value_": 2})):
+        with pytest.raises(sealift.UntrustedError):
+            copied(attack)
+    assert Mode.ON.value == 1
+
+
+@pytest.mark.parametrize("hook", ["__setstate__", "__del__", "__new__", "__getattribute__"])
+def test_a_local_class_with_a_loading_hook_needs_leave(hook):
+    inherited = getattr(nn.Module, hook, lambda self: None)
+    base = type("Base", (nn.Module,), {hook: lambda *args: inherited(*args)})
+    cls = type("Hooked", (base,), {})
+    with pytest.raises(sealift.UntrustedError, match=f"Hooked, which runs Base.{hook}"):
+        copied(cls())
+    assert type(copied(cls(), allow=[cls])) is cls
+
+
+def swish(x):
+    return x * x.sigmoid()
+
+
+class Plain:
+    pass
+
+
+class Hooked(nn.Module):
+    def __init__(self):
+        super().__init__()
+        self.act, self.plain = swish, Plain()
+        self.register_forward_hook(self.hook)
+
+    def hook(self, *args):
+        return 5
+
+    def forward(self):
+        return None
+
+
+def test_one_error_lists_all_that_is_needed_and_allow_supplies_it():
+    with pytest.raises(sealift.UntrustedError) as caught:
+        copied(Hooked())
+    for needed in ("test_trust.swish (at act)", "test_trust.Plain", "test_trust.Hooked.hook"):
+        assert needed in str(caught.value).replace("state.", "")
+    loaded = copied(Hooked(), allow=[Hooked, Plain, swish])
+    assert (loaded.act, loaded()) == (swish, 5)
+    with pytest.raises(sealift.Error, match="allow takes classes and functions"):
+        copied(1, allow=["Hooked"])
+
+
+VENDOR = """
+    __version__ = "4.2"
+    print("imported")
+    from torch import nn
+    class Block(nn.Linear):
+        pass
+"""
+
+
+def test_missing_packages_are_named_together_and_the_weights_stay_readable(script, path):
+    code = """
+        import sys
+        sys.path.append("site-packages")
+        import vendor, second
+        class Wrapper:
+            def run(self): return second.run()
+        sealift.save({"model": vendor.Block(2, 3), "wrapper": Wrapper()}, PATH)
+    """
+    files = {"site-packages/vendor.py": VENDOR, "site-packages/second.py": "__version__ = '1'"}
+    script(code, files=files)
+    for trusted in (False, True):
+        with pytest.raises(sealift.MissingPackageError) as caught:
+            sealift.load(path, trusted=trusted)
+        assert "vendor 4.2, for vendor.Block (at model.class)" in str(caught.value)
+        assert "second 1, for second (at wrapper.class" in str(caught.value)
+    assert sealift.load_state_dict(path)["model.weight"].shape == (3, 2)
+
+    code = """
+        import sys
+        sys.path.append("site-packages")
+        try:
+            sealift.load(PATH)
+        except sealift.UntrustedError:
+            print("refused")
+        import vendor
+        print(type(sealift.loads(sealift.dumps(vendor.Block(1, 1)))).__name__)
+    """
+    assert script(code, files=files).split() == ["refused", "imported", "Block"]
+
+
+def test_a_name_that_a_package_has_lost_gives_both_versions(monkeypatch):
+    data = sealift.dumps(torch.utils.data.TensorDataset)
+    monkeypatch.delattr(torch.utils.data.dataset, "TensorDataset")
+    with pytest.raises(
+        sealift.UnsupportedError, match=r"sender had torch 2\S+, and this is torch 2"
+    ):
+        sealift.loads(data, trusted=True)
+
+
+def test_names_from_a_message_are_escaped():
+    cls = type("A\x1b[2J", (), {})
+    with pytest.raises(sealift.UntrustedError) as caught:
+        copied({"k\x1b": cls})
+    assert "\x1b" not in str(caught.value)
+    assert "A\\x1b[2J" in str(caught.value)
+
+
+def test_a_registered_type_loads_without_trust_or_code(worker):
+    def define():
+        class Tokenizer:
+            def __init__(self, words):
+                self.words, self.module = words, sys
+
+        return sealift.register(
+            Tokenizer, "tokenizer", to_state=lambda one: one.words, from_state=Tokenizer
+        )
+
+    one = define()(["a"])
+    data = sealift.dumps([one, one])
+    assert b"__init__" not in data
+
+    def load():
+        try:
+            sealift.loads(data)
+        except sealift.UnsupportedError as error:
+            refusal = str(error)
+        define()
+        first, second = sealift.loads(data)
+        return refusal, first.words, first is second
+
+    refusal, *loaded = worker(load)
+    assert "call sealift.register for the type 'tokenizer'" in refusal
+    assert loaded == [["a"], True]
+
+
+def test_a_registered_dataclass_may_gain_fields_with_defaults():
+    def define(*fields):
+        return sealift.register(dataclasses.make_dataclass("Settings", fields))
+
+    data = sealift.dumps(define("lr", "steps")(0.1, 5))
+    newer = define("steps", "lr", ("decay", float, 0.5))
+    assert sealift.loads(data) == newer(5, 0.1, 0.5)
+    define("lr", "epochs")
+    with pytest.raises(sealift.MismatchError, match="no field steps; the message lacks epochs"):
+        sealift.loads(data)
+
+
+def test_register_refuses_what_could_not_work():
+    with pytest.raises(sealift.Error, match="not a dataclass"):
+        sealift.register(types.SimpleNamespace)
+    with pytest.raises(sealift.Error, match="needs both"):
+        sealift.register(argparse.Namespace, to_state=vars)
+    sealift.register(dataclasses.make_dataclass("First", []), "taken")
+    with pytest.raises(sealift.Error, match="registered for another type"):
+        sealift.register(dataclasses.make_dataclass("Second", []), "taken")
