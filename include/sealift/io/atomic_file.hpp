@@ -1,6 +1,7 @@
 #pragma once
 
 #include <sealift/base/hash.hpp>
+#include <sealift/base/table.hpp>
 #include <sealift/io/sink.hpp>
 #include <string>
 
@@ -45,19 +46,17 @@ class AtomicFile final : public Sink {
 
   void expect(u64 size) override { system::preallocate_hint(file_.get(), size); }
 
-  [[gnu::cold]] void write(ByteSpan bytes) override {
-    if (in_place_) return system::write_to_peer(file_.get(), bytes);
-    system::write(file_.get(), bytes);
-    written_ += bytes.size();
-    // Whole pages only: a page on its way to the disk may hold up the write that completes it.
-    const u64 ready = written_ / system::huge_page * system::huge_page;
-    if (ready == flushed_) return;
-    system::write_back_hint(file_.get(), flushed_, ready - flushed_);
-    flushed_ = ready;
+  void write(ByteSpan bytes) override { add(bytes, true); }
+  void lend(ByteSpan bytes) override { add(bytes, false); }
+
+  [[gnu::cold]] void flush() override {
+    system::write(file_.get(), waiting_.data(), waiting_.end());
+    waiting_.truncate(0);
   }
 
   SEALIFT_COLD void commit() {
     if (in_place_) return;
+    flush();
     system::sync(file_.get());
     if (system::check_interruption) system::check_interruption();
     if (draft_.empty()) take_draft_name(0);
@@ -69,6 +68,27 @@ class AtomicFile final : public Sink {
   }
 
  private:
+  /// Writes whole huge pages only. The page cache then keeps the file in those, which are several
+  /// times faster to map, and no write waits for a page that is already on its way to the disk.
+  SEALIFT_COLD void add(ByteSpan bytes, bool must_copy) {
+    if (in_place_) return system::write_to_peer(file_.get(), bytes);
+    const u64 start = size_ / system::huge_page * system::huge_page;
+    size_ += bytes.size();
+    if (const u64 end = size_ / system::huge_page * system::huge_page; end != start) {
+      waiting_.push_back(system::extent_of(bytes.first(bytes.size() - (size_ - end))));
+      flush();
+      system::write_back_hint(file_.get(), start, end - start);
+      bytes = bytes.last(size_ - end);
+    }
+    if (must_copy && !bytes.empty()) {
+      if (last_page_.empty()) last_page_.extend(system::huge_page);
+      std::byte* copy = &last_page_[(size_ - bytes.size()) % system::huge_page];
+      bytes = {static_cast<std::byte*>(std::memcpy(copy, bytes.data(), bytes.size())),
+               bytes.size()};
+    }
+    waiting_.push_back(system::extent_of(bytes));
+  }
+
   /// Names the open draft, or creates one with `mode`.
   SEALIFT_COLD void take_draft_name(mode_t mode) {
     // Locks may not reach across hosts, so hosts never share a name.
@@ -106,8 +126,9 @@ class AtomicFile final : public Sink {
   std::string draft_;
   system::OwnedFd file_;
   bool in_place_ = false;
-  u64 written_ = 0;
-  u64 flushed_ = 0;
+  u64 size_ = 0;
+  Table<system::Extent> waiting_;
+  Table<std::byte> last_page_;
 };
 
 }  // namespace sealift::core

@@ -11,6 +11,9 @@ class Sink : public Pinned {
   /// Comes first, for a large message whose size is known.
   virtual void expect(u64 /*size*/) {}
   virtual void write(ByteSpan bytes) = 0;
+  /// As write(), for bytes that stay as they are until flush().
+  virtual void lend(ByteSpan bytes) { write(bytes); }
+  virtual void flush() {}
 };
 
 /// A pipe, socket or any other descriptor, from its current position.

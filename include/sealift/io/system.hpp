@@ -7,6 +7,7 @@
 #include <sys/file.h>
 #include <sys/mman.h>
 #include <sys/stat.h>
+#include <sys/uio.h>
 #include <unistd.h>
 #ifdef __linux__
 #include <sched.h>
@@ -204,12 +205,27 @@ SEALIFT_COLD std::size_t read(int fd, MutableByteSpan out, u64 offset) {
   return done;
 }
 
-SEALIFT_COLD void write(int fd, ByteSpan bytes) {
-  while (!bytes.empty()) {
-    const ssize_t sent = ::write(fd, bytes.data(), bytes.size());
+using Extent = iovec;
+
+inline Extent extent_of(ByteSpan bytes) {
+  return {const_cast<std::byte*>(bytes.data()), bytes.size()};
+}
+
+/// Uses up the extents.
+SEALIFT_COLD void write(int fd, Extent* next, const Extent* end) {
+  while (next != end) {
+    const ssize_t sent =
+        ::writev(fd, next, end - next < 1024 ? static_cast<int>(end - next) : 1024);
     if (sent < 0) prepare_retry(fd, POLLOUT, "writing failed");
-    if (sent > 0) bytes = bytes.subspan(static_cast<std::size_t>(sent));
+    std::size_t left = sent < 0 ? 0 : static_cast<std::size_t>(sent);
+    for (; next != end && next->iov_len <= left; ++next) left -= next->iov_len;
+    if (left != 0) *next = {static_cast<char*>(next->iov_base) + left, next->iov_len - left};
   }
+}
+
+SEALIFT_COLD void write(int fd, ByteSpan bytes) {
+  Extent extent = extent_of(bytes);
+  write(fd, &extent, &extent + 1);
 }
 
 /// As write(), but a peer that has gone is an error where SIGPIPE would end the process.

@@ -47,13 +47,16 @@ class Encoder : Pinned {
         const Task& task = tasks_[i];
         render(task, scratch.data, coder);
         crew.in_order(i, [&] {
-          emit(task, scratch.data, [&](ByteSpan bytes, u32 /*owner*/) { sink.write(bytes); });
+          emit(task, scratch.data, [&](ByteSpan bytes, const Payload* borrowed) {
+            borrowed ? sink.lend(bytes) : sink.write(bytes);
+          });
         });
       }
     });
     Table<std::byte> trailer;
     write_trailer(trailer.extend(layout_.trailer_size()));
-    sink.write({trailer.data(), trailer.size()});
+    sink.lend({trailer.data(), trailer.size()});
+    sink.flush();
     u64 size = sizeof preamble_ + trailer.size();
     for (std::size_t i = 0; i < layout_.chunks.size(); ++i) size += layout_.extent(i);
     return size;
@@ -83,8 +86,8 @@ class Encoder : Pinned {
     const Task all{0, layout_.chunks.size(), 0};
     emit(
         all, block.data,
-        [&](ByteSpan bytes, u32 owner) {
-          message.add_frame(bytes, owner == no_index ? block.owner : builder_.owner(owner));
+        [&](ByteSpan bytes, const Payload* borrowed) {
+          message.add_frame(bytes, borrowed ? builder_.owner(borrowed->owner) : block.owner);
         },
         layout_.trailer_size());
     return message;
@@ -187,7 +190,8 @@ class Encoder : Pinned {
 
   /// Passes on a rendered task, and `extra` rendered bytes after it, in as few pieces as it can.
   SEALIFT_COLD void emit(const Task& task, const std::byte* rendered,
-                         FunctionRef<void(ByteSpan, u32 owner)> take, u64 extra = 0) const {
+                         FunctionRef<void(ByteSpan, const Payload* borrowed)> take,
+                         u64 extra = 0) const {
     u64 pending = task.first == 0 ? sizeof preamble_ : 0;
     for (std::size_t i = task.first; i < task.last; ++i) {
       const Chunk& first = layout_.chunks[i];
@@ -195,15 +199,15 @@ class Encoder : Pinned {
         pending += layout_.extent(i);
         continue;
       }
-      if (pending != 0) take({rendered, pending}, no_index);
+      if (pending != 0) take({rendered, pending}, nullptr);
       rendered += pending;
       while (i + 1 < task.last && layout_.chunks[i + 1].buffer == first.buffer) ++i;
       const Chunk& last = layout_.chunks[i];
       const Payload& payload = builder_.payload(first.buffer);
-      take({payload.data + first.start, last.start + last.size - first.start}, payload.owner);
+      take({payload.data + first.start, last.start + last.size - first.start}, &payload);
       pending = last.padding;
     }
-    if (pending + extra != 0) take({rendered, pending + extra}, no_index);
+    if (pending + extra != 0) take({rendered, pending + extra}, nullptr);
   }
 
   SEALIFT_COLD void write_trailer(std::byte* out) const {
