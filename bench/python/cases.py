@@ -17,6 +17,7 @@ from torch import nn
 
 import sealift
 
+LIBC = ctypes.CDLL(None)
 Contest = dict[str, Callable[[], object]]
 CASES: dict[str, Callable[[Path], Contest]] = {}
 
@@ -49,7 +50,7 @@ def sync(path: Path) -> None:
 
 def write_bare(tensors: list[torch.Tensor], path: Path) -> None:
     """The disk's limit: no format and no hash, with write-back started after each 4 MiB."""
-    start_write_back = ctypes.CDLL(None).sync_file_range
+    start_write_back = LIBC.sync_file_range
     start_write_back.argtypes = [ctypes.c_int, ctypes.c_int64, ctypes.c_int64, ctypes.c_uint]
     with open(path.with_suffix(".new"), "wb", buffering=0) as file:
         os.posix_fallocate(file.fileno(), 0, sum(tensor.nbytes for tensor in tensors))

@@ -8,12 +8,13 @@ import time
 from collections.abc import Callable
 from pathlib import Path
 
-from cases import CASES, Contest
+from cases import CASES, LIBC, Contest
 
 
 def seconds(work: Callable[[], object], repeats: int) -> float:
-    """Freeing the result is not part of the time."""
+    """Starts with no spare memory, like a new process. Freeing the result is not timed."""
     gc.collect()
+    LIBC.malloc_trim(0)
     start = time.perf_counter()
     for _ in range(repeats):
         result = work()
@@ -24,6 +25,8 @@ def seconds(work: Callable[[], object], repeats: int) -> float:
 
 def medians(contest: Contest, rounds: int) -> dict[str, float]:
     """The contenders take turns, so that a slow spell of the machine is shared."""
+    for work in contest.values():
+        work()
     repeats = {name: max(1, int(0.02 / seconds(work, 1))) for name, work in contest.items()}
     times: dict[str, list[float]] = {name: [] for name in contest}
     for _ in range(rounds):

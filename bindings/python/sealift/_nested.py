@@ -118,7 +118,7 @@ class _Capture:
             getstate = {"__getstate__": lambda: self.state(after=cls)}
             return _Overlay(super(*args or (cls, self.owner)), getstate)
 
-        builtins = function.__builtins__
+        builtins = function.__builtins__  # type: ignore[attr-defined]
         names = function.__globals__ | {k: replaced(v) for k, v in _helpers(function).items()}
         names["__builtins__"] = builtins | {
             "super": parent,

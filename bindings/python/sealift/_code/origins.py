@@ -28,7 +28,7 @@ def is_installed(name: str) -> bool:
     names = getattr(module, "__dict__", {})
     file = names.get("__file__")
     if isinstance(file, str):
-        return _is_installed_file(name.partition(".")[0], file)
+        return _is_installed_file(name, file)
     if "." in name:
         return is_installed(name.rpartition(".")[0])
     folders = names.get("__path__", ())
@@ -41,8 +41,8 @@ def is_installed_module(module: types.ModuleType) -> bool:
 
 
 @functools.cache
-def _is_installed_file(package: str, file: str) -> bool:
-    path = Path(file)
+def _is_installed_file(module: str, file: str) -> bool:
+    package, path = module.partition(".")[0], Path(file)
     if package == _builders.PACKAGE or path.suffix in (".so", ".pyd"):
         return True
     if {"site-packages", "dist-packages"} & set(path.parts):
@@ -97,6 +97,7 @@ def version_of(package: str) -> str:
     return next((found.version for found in importlib.metadata.distributions(name=package)), "")
 
 
+@functools.lru_cache(maxsize=4096)
 def imported(module: str, name: str = "") -> Imported:
     return Imported(module, name, version_of(module.partition(".")[0]))
 
