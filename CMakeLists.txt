@@ -36,11 +36,18 @@ endif()
 
 # Installed even by a build without LibTorch, since a consumer brings its own.
 add_library(sealift_torch INTERFACE)
-target_link_libraries(sealift_torch INTERFACE torch sealift sealift_dependency::boost_preprocessor)
+target_link_libraries(sealift_torch INTERFACE torch sealift sealift_dependency::boost_preprocessor
+  ${CMAKE_DL_LIBS})
 # conda's LibTorch needs the libstdc++ beside it, which may be newer than the compiler's.
 target_link_directories(sealift_torch INTERFACE $<TARGET_FILE_DIR:torch>)
 if(TARGET torch)
   add_library(sealift::torch ALIAS sealift_torch)
+endif()
+
+add_library(sealift_cuda INTERFACE)
+target_link_libraries(sealift_cuda INTERFACE sealift CUDA::cudart)
+if(TARGET CUDA::cudart)
+  add_library(sealift::cuda ALIAS sealift_cuda)
 endif()
 
 if(SEALIFT_INSTALL)

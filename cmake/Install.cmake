@@ -20,7 +20,8 @@ if(TARGET sealift_zstd)
 endif()
 
 set_target_properties(sealift_torch PROPERTIES EXPORT_NAME torch)
-install(TARGETS sealift sealift_torch EXPORT sealift
+set_target_properties(sealift_cuda PROPERTIES EXPORT_NAME cuda)
+install(TARGETS sealift sealift_torch sealift_cuda EXPORT sealift
   INCLUDES DESTINATION ${CMAKE_INSTALL_INCLUDEDIR})
 install(EXPORT sealift NAMESPACE sealift:: FILE sealiftTargets.cmake DESTINATION ${package_dir})
 

@@ -20,10 +20,11 @@ class Archive : core::Pinned {
  public:
   explicit Archive(const Path& path, const ReadOptions& options = {}) try
       : path_(path),
-        registry_(options.registry),
+        options_(options),
         file_(path.string().c_str(), options.mmap),
         decoder_(file_, core::decode_options(options)) {
     decoder_.open_neutral();
+    decoder_.finish_stream();
     root_ = core::find_part(decoder_.graph(), options.at);
     const core::Graph& graph = decoder_.graph();
     core::walk_names(graph, root_, core::Follow::state,
@@ -54,7 +55,7 @@ class Archive : core::Pinned {
                                                : core::find_by_name(decoder_.graph(), root_, name));
       const Forget forget{decoder_, part, decoder_.budget()};
       std::optional<T> result;
-      core::read_part(decoder_, part, registry_, core::building(result));
+      core::read_part(decoder_, part, options_, core::building(result));
       return *std::move(result);
     } catch (...) {
       core::rethrow_as_error({"cannot read '", name, "' from '", path_.string(), "': "});
@@ -75,7 +76,7 @@ class Archive : core::Pinned {
   };
 
   Path path_;
-  const Registry* registry_;
+  ReadOptions options_;
   core::FileSource file_;
   core::Decoder decoder_;
   core::Value root_;

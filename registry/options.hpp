@@ -1,6 +1,7 @@
 #pragma once
 
 #include <cstdint>
+#include <sealift/device/device_map.hpp>
 #include <sealift/registry/registry.hpp>
 #include <string_view>
 
@@ -20,6 +21,9 @@ struct WriteOptions {
 struct ReadOptions {
   /// Reads only the part with this dotted name, such as "model" or "model.fc.weight".
   std::string_view at = {};
+  /// Where tensors go: "cpu", "cuda:1", or pairs such as {{"cuda:0", "cuda:1"}}. By default each
+  /// returns to its device, or else to the current one of that type, or else to the CPU.
+  DeviceMap device = {};
   /// Large tensors in a file without a codec point into a private mapping of it.
   bool mmap = false;
   /// Check the buffers' hashes. The manifest's are always checked.

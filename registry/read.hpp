@@ -42,10 +42,19 @@ inline Value find_part(const Graph& graph, std::string_view name) {
 }
 
 /// Loads the part's tensors, lets `build` walk it, and checks whatever that left unread.
-SEALIFT_COLD void read_part(Decoder& decoder, const Selection& part, const Registry* registry,
+SEALIFT_COLD void read_part(Decoder& decoder, const Selection& part, const ReadOptions& options,
                             FunctionRef<void(Reader&)> build) {
-  decoder.load(part.tensor_buffers);
-  Reader reader(decoder, part.root, registry);
+  Reader reader(decoder, part.root, options);
+  const Graph& graph = decoder.graph();
+  bool may_leave_host = !options.device.empty();
+  for (const u32 buffer : part.tensor_buffers) may_leave_host |= graph.string(graph.buffers[buffer].device) != "cpu";
+  if (may_leave_host) {
+    reader.unplaced = part.tensor_buffers;
+    decoder.read_stream_before_tensors();
+  } else {
+    decoder.finish_stream();
+    decoder.load(part.tensor_buffers);
+  }
   build(reader);
   decoder.verify(part.buffers);
 }
@@ -55,7 +64,7 @@ SEALIFT_COLD void read_message(Source& source, const ReadOptions& options,
   Decoder decoder(source, decode_options(options));
   decoder.open_neutral();
   const Selection part(decoder, find_part(decoder.graph(), options.at));
-  read_part(decoder, part, options.registry, build);
+  read_part(decoder, part, options, build);
 }
 
 SEALIFT_COLD void read_file(const Path& path, const ReadOptions& options,

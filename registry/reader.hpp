@@ -3,6 +3,7 @@
 #include <sealift/graph/column.hpp>
 #include <sealift/pipeline/decoder.hpp>
 #include <sealift/registry/adapter.hpp>
+#include <sealift/registry/options.hpp>
 #include <sealift/registry/walk.hpp>
 
 namespace sealift::core {
@@ -10,12 +11,18 @@ namespace sealift::core {
 /// Walks a graph and builds C++ values from it.
 class Reader : public Walk {
  public:
-  Reader(Decoder& decoder, Value root, const Registry* registry)
-      : Walk(registry),
+  Reader(Decoder& decoder, Value root, const ReadOptions& options)
+      : Walk(options.registry),
+        devices(options.device),
         decoder_(decoder),
         graph_(decoder.graph()),
         root_(root),
         steps_left_((u64{1} << 24) + 64 * graph_.tags.size()) {}
+
+  const DeviceMap& devices;
+  /// The buffers of the tensors that will be read, unless they are in host memory already. The first
+  /// adapter that can put them on a device loads them all.
+  Rows<u32> unplaced;
 
   Decoder& decoder() { return decoder_; }
   const Graph& graph() const { return graph_; }

@@ -20,8 +20,9 @@ SEALIFT_COLD RestoreReport restore_message(Source& source, const ReadOptions& op
                                            FunctionRef<void(Restorer&, Value)> walk) {
   Decoder decoder(source, decode_options(options));
   decoder.open_neutral();
+  decoder.finish_stream();
   const Selection part(decoder, find_part(decoder.graph(), options.at));
-  Reader reader(decoder, part.root, options.registry);
+  Reader reader(decoder, part.root, options);
   auto& restorer = reader.state<Restorer>();
   walk(restorer, part.root);
 

@@ -30,6 +30,8 @@ sealift_add_tests(
 add_dependencies(sealift_core_tests sealift_schema)
 target_include_directories(sealift_core_tests SYSTEM PRIVATE ${CMAKE_CURRENT_BINARY_DIR})
 
+add_subdirectory(device)
+
 if(TARGET sealift::torch)
   sealift_add_tests(sealift_torch_tests registry/torch/module_test.cpp
                     registry/torch/resume_test.cpp registry/torch/tensor_test.cpp)

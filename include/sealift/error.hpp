@@ -19,6 +19,7 @@ enum class ErrorKind : std::uint8_t {
   mismatch,       ///< The message is sound, but does not fit the requested type or the target.
   limit,          ///< A stated limit, or the machine's memory, would be exceeded.
   invalid,        ///< An argument is wrong, or code that sealift called threw.
+  device,         ///< An accelerator's runtime reported a failure.
 };
 
 /// Every failure. what() says what happened, where in the object, and what to do.

@@ -5,7 +5,7 @@
 
 #include <mutex>
 #include <sealift/registry/torch/adapters.hpp>
-#include <sealift/registry/torch/values.hpp>
+#include <sealift/registry/torch/tensor_reader.hpp>
 
 namespace sealift::core {
 
@@ -26,9 +26,14 @@ struct Adapter<at::Generator> {
   static at::Generator read(Reader& reader, Value value) {
     if (value.tag == Tag::none) return {};
     RecordReader record(reader, value, "a generator");
-    const auto device = record.read<c10::Device>("device");
+    const auto saved = record.read<std::string>("device");
     const auto state = record.read<at::Tensor>("state");
+    const c10::Device device = to_torch(reader.state<TorchPlacement>().rules.of_generator(saved));
     return with_torch(reader, [&] {
+      // Another type's state cannot be continued, but starts with its seed.
+      if (DeviceName::parse(saved).type != "cpu" && device.is_cpu()) {
+        return at::detail::createCPUGenerator(static_cast<u64>(state.narrow(0, 0, 8).clone().view(c10::kLong).item<i64>()));
+      }
       at::Generator generator = at::globalContext().defaultGenerator(device).clone();
       generator.set_state(state);
       return generator;
@@ -41,10 +46,10 @@ struct Adapter<at::Generator> {
     if (value.tag == Tag::none) return restorer.refuse_to_erase(value);
     if (restorer.phase == Restorer::Phase::match) return;
     RecordReader record(reader, value, "a generator");
-    const auto device = record.read<c10::Device>("device");
-    if (device.type() != target.device().type()) {
+    const auto device = record.read<std::string>("device");
+    if (DeviceName::parse(device).type != c10::DeviceTypeName(target.device().type(), true)) {
       return restorer.mismatch(
-          {"is for ", target.device().str(), ", but the message has one for ", device.str()});
+          {"is for ", target.device().str(), ", but the message has one for ", device});
     }
     const auto state = record.read<at::Tensor>("state");
     const std::scoped_lock lock(target.mutex());

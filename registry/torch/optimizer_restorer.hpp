@@ -84,8 +84,8 @@ class OptimizerPlan {
     for (const auto& [place, parameter] : matched) {
       const Value saved = saved_.groups[place->group].parameters[place->position];
       const c10::InferenceMode mode(inference_mode_for(parameter));
+      const TensorReader::Destination beside_it(reader_.state<TensorReader>(), parameter.device());
       recycle_state(parameter, saved);
-      move_state_to(parameter.device(), saved);
       states_.emplace_back(parameter.unsafeGetTensorImpl(),
                            saved_.state(reader_, algorithm_, saved));
     }
@@ -102,19 +102,6 @@ class OptimizerPlan {
         reader_.state<TensorRestorer>().recycle(value, tensor);
     };
     algorithm_.visit_state({recycle}, *old->second);
-  }
-
-  /// Puts the tensors of a parameter's saved state on that parameter's device.
-  void move_state_to(c10::Device device, Value parameter) {
-    const auto state = saved_.states.find(parameter.identity());
-    if (device.is_cpu() || state == saved_.states.end()) return;
-    const Reach reach(reader_.graph(), state->second);
-    auto& tensors = reader_.state<TensorReader>();
-    for (const Reach::Visit& visit : reach.visits()) {
-      const Value value = visit.edge.target;
-      if (value.tag == Tag::tensor && !tensors.find(value))
-        tensors.bind(value, tensors.values(tensors.entry(value)).to(device));
-    }
   }
 
   /// Where the message has `parameter`; null, and reported, if it doesn't.
@@ -152,7 +139,7 @@ class OptimizerPlan {
           if (tensors.find(value)) continue;
           const TensorEntry& entry = tensors.entry(value);
           const bool in_use = entry.buffer == no_index || tensors.has_storage(entry.buffer);
-          (*by_values_)[fingerprint(tensors.values(entry))].push_back(&places_.at(value.word));
+          (*by_values_)[fingerprint(tensors.values_on_host(entry))].push_back(&places_.at(value.word));
           if (!in_use) tensors.release(entry.buffer);
         }
       }

@@ -7,7 +7,7 @@
 #include <sealift/registry/fields.hpp>
 #include <sealift/registry/std/alternatives.hpp>
 #include <sealift/registry/std/tuples.hpp>
-#include <sealift/registry/torch/values.hpp>
+#include <sealift/registry/torch/devices.hpp>
 
 namespace sealift::core {
 

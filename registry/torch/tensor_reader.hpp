@@ -22,7 +22,18 @@ inline bool inference_mode_for(const at::Tensor& parameter) {
 /// Builds the torch tensors of a message, and knows the object that stands for each.
 class TensorReader final : public Walk::State {
  public:
-  explicit TensorReader(Reader& reader) : reader_(reader), graph_(reader.graph()) {}
+  /// While one lives, new tensors go to its device, whatever the options say.
+  class Destination : Pinned {
+   public:
+    Destination(TensorReader& tensors, c10::Device device) : tensors_(tensors), outer_(std::exchange(tensors.destination_, device)) {}
+    ~Destination() { tensors_.destination_ = outer_; }
+
+   private:
+    TensorReader& tensors_;
+    std::optional<c10::Device> outer_;
+  };
+
+  explicit TensorReader(Reader& reader) : reader_(reader), graph_(reader.graph()), placement_(reader.state<TorchPlacement>().rules) {}
 
   const TensorEntry& entry(Value value) const {
     if (value.tag != Tag::tensor) reader_.fail_found("a tensor", value);
@@ -63,16 +74,19 @@ class TensorReader final : public Walk::State {
     const c10::ScalarType type = dtype(saved);
     at::Tensor tensor =
         saved.buffer == no_index
-            ? at::empty_strided(
-                  shape(saved), strides(saved),
-                  at::dtype(type).device((saved.flags & TensorEntry::meta) != 0 ? c10::kMeta
-                                                                                : c10::kCPU))
+            ? at::empty_strided(shape(saved), strides(saved), at::dtype(type).device(place_of(saved)))
             : view_of_storage(storage(saved.buffer), type,
                               static_cast<i64>(saved.offset / saved.item_size), shape(saved),
                               strides(saved));
     if ((saved.flags & TensorEntry::conjugate) != 0) tensor._set_conj(true);
     if ((saved.flags & TensorEntry::negative) != 0) tensor._set_neg(true);
     return tensor;
+  }
+
+  /// For comparing or copying. A buffer that is on a device already is used where it is.
+  at::Tensor values_on_host(const TensorEntry& saved) {
+    const Destination host(*this, c10::kCPU);
+    return values(saved);
   }
 
   Value saved_grad(const TensorEntry& saved) const {
@@ -104,7 +118,7 @@ class TensorReader final : public Walk::State {
   bool is_direct(const TensorEntry& saved, const at::Tensor& target) const {
     const u64 size = graph_.buffers[saved.buffer].size;
     const u32 lazy = saved.flags & (TensorEntry::conjugate | TensorEntry::negative);
-    return target.is_cpu() && lazy == 0 && !target.is_conj() && !target.is_neg() &&
+    return (target.is_cpu() || Accelerators::can_reach(target.device())) && lazy == 0 && !target.is_conj() && !target.is_neg() &&
            target.is_non_overlapping_and_dense() && target.strides() == strides(saved) &&
            target.nbytes() == size && target.storage().nbytes() == size;
   }
@@ -114,7 +128,7 @@ class TensorReader final : public Walk::State {
     return saved.buffer != no_index && is_private(saved.buffer) && old.defined() &&
            old.layout() == c10::kStrided && !old.is_nested() && !old._is_zerotensor() &&
            old.scalar_type() == dtype(saved) && old.sizes() == shape(saved) &&
-           is_direct(saved, old) && old.storage().unique() && old.storage().resizable();
+           old.device() == place_of(saved) && is_direct(saved, old) && old.storage().unique() && old.storage().resizable();
   }
 
   /// Drops the buffers that were read ahead, since a constructor is filling memory of its own that
@@ -128,7 +142,7 @@ class TensorReader final : public Walk::State {
 
   /// Gives a tensor that a constructor made the saved values.
   void fill(const TensorEntry& saved, const at::Tensor& target) {
-    if (has_made_room_ && can_reuse(saved, target)) {
+    if (has_made_room_ && target.is_cpu() && can_reuse(saved, target)) {
       return reader_.decoder().read(saved.buffer,
                                     static_cast<std::byte*>(target.mutable_data_ptr()));
     }
@@ -143,6 +157,17 @@ class TensorReader final : public Walk::State {
   void release(u32 buffer) {
     if (c10::Storage* known = storages_.find(buffer)) *known = {};
     reader_.decoder().release(buffer);
+  }
+
+  /// A request to fill all of `storage`, for read().
+  Decoder::Request request(u32 buffer, const c10::Storage& storage) {
+    return {buffer, static_cast<std::byte*>(storage.mutable_data()), accelerators_.reach(storage.device())};
+  }
+
+  void read(Rows<Decoder::Request> requests) {
+    // Kernels that are still queued may use the memory, even if it has just been allocated.
+    accelerators_.wait_for_current_streams();
+    reader_.decoder().read(requests);
   }
 
   bool has_storage(u32 buffer) {
@@ -165,10 +190,51 @@ class TensorReader final : public Walk::State {
   }
 
   c10::Storage storage(u32 buffer) {
+    if (!reader_.unplaced.empty()) load_all(std::exchange(reader_.unplaced, {}));
     if (has_storage(buffer)) return *storages_.find(buffer);
-    c10::Storage made(c10::Storage::use_byte_size_t(), graph_.buffers[buffer].size,
-                      data_pointer(reader_.decoder().block(buffer)), c10::GetCPUAllocator(), true);
-    return storages_.add(buffer, std::move(made));
+    const c10::Device device = place_of(buffer);
+    if (Accelerators::can_reach(device)) {
+      load_all({&buffer, 1});
+      return *storages_.find(buffer);
+    }
+    const u64 size = graph_.buffers[buffer].size;
+    const c10::Storage made(c10::Storage::use_byte_size_t(), size, data_pointer(reader_.decoder().block(buffer)), c10::GetCPUAllocator(), true);
+    if (device.is_cpu()) return storages_.add(buffer, made);
+    reader_.decoder().release(buffer);
+    return storages_.add(buffer, allocating([&] { return view_of_storage(made, c10::kByte, 0, static_cast<i64>(size), 1).to(device); }));
+  }
+
+  /// In one pass, but for the buffers that must go through torch's own copy.
+  void load_all(Rows<u32> buffers) {
+    Table<Decoder::Request> requests;
+    Table<u32> on_host;
+    for (const u32 buffer : buffers) {
+      const c10::Device device = place_of(buffer);
+      if (device.is_cpu()) on_host.push_back(buffer);
+      if (!Accelerators::can_reach(device) || has_storage(buffer)) continue;
+      const auto size = static_cast<i64>(graph_.buffers[buffer].size);
+      const c10::Storage made = allocating([&] { return at::empty({size}, at::dtype(c10::kByte).device(device)); });
+      requests.push_back(request(buffer, storages_.add(buffer, made)));
+    }
+    read(requests);
+    reader_.decoder().load(on_host);
+  }
+
+  static c10::Storage allocating(FunctionRef<at::Tensor()> make) {
+    try {
+      return make().storage();
+    } catch (const c10::OutOfMemoryError& error) {
+      fail(ErrorKind::limit, {std::string_view(error.what_without_backtrace())});
+    }
+  }
+
+  c10::Device place_of(u32 buffer) {
+    return destination_ ? *destination_ : to_torch(placement_.of_buffer(graph_, buffer));
+  }
+
+  c10::Device place_of(const TensorEntry& saved) {
+    if ((saved.flags & TensorEntry::meta) != 0) return c10::kMeta;
+    return destination_ ? *destination_ : to_torch(placement_.of_tensor(graph_, saved));
   }
 
   at::Tensor assemble(const TensorEntry& saved) {
@@ -220,13 +286,13 @@ class TensorReader final : public Walk::State {
     const i64 count = c10::multiply_integers(shape(saved));
     const bool fits = per_byte == 1 ? data.sizes() == shape(saved)
                                     : data.is_contiguous() && data.numel() * per_byte >= count;
-    if (!c10::isQIntType(type) || !data.is_cpu() || data.layout() != c10::kStrided ||
+    if (!c10::isQIntType(type) || data.is_meta() || data.layout() != c10::kStrided ||
         data.scalar_type() != c10::toUnderlying(type) || !fits) {
       reader_.fail(ErrorKind::damaged, {"the quantized tensor is malformed"});
     }
     at::Tensor tensor;
     if (Value scale; parts.take("scale", scale)) {
-      tensor = at::_empty_affine_quantized({0}, at::dtype(type), reader_.read<double>(scale),
+      tensor = at::_empty_affine_quantized({0}, data.options().dtype(type), reader_.read<double>(scale),
                                            parts.read<i64>("zero_point"));
     } else {
       const auto scales = parts.read<at::Tensor>("scales");
@@ -237,7 +303,7 @@ class TensorReader final : public Walk::State {
         reader_.fail(ErrorKind::damaged, {"the quantized tensor needs one scale for each channel"});
       }
       tensor =
-          at::_empty_per_channel_affine_quantized({0}, scales, zero_points, axis, at::dtype(type));
+          at::_empty_per_channel_affine_quantized({0}, scales, zero_points, axis, data.options().dtype(type));
     }
     c10::TensorImpl& impl = *tensor.unsafeGetTensorImpl();
     impl.set_storage_keep_dtype(data.storage());
@@ -249,6 +315,9 @@ class TensorReader final : public Walk::State {
 
   Reader& reader_;
   const Graph& graph_;
+  Placement& placement_;
+  std::optional<c10::Device> destination_;
+  Accelerators accelerators_;
   IndexMap dtypes_;
   Memo<at::Tensor> bound_;
   Memo<c10::Storage> storages_;

@@ -24,7 +24,7 @@ class TensorRestorer final : public Walk::State {
     if (is_paired(value, target)) return;
     const Pair* twin = find_twin(target);
     if (twin && twin->value != value &&
-        !same_bits(tensors_.values(saved), tensors_.values(tensors_.entry(twin->value)))) {
+        !same_bits(tensors_.values_on_host(saved), tensors_.values_on_host(tensors_.entry(twin->value)))) {
       return restorer_.mismatch({"shares its memory with another tensor, but the message has "
                                  "different values for them"},
                                 name);
@@ -131,7 +131,7 @@ class TensorRestorer final : public Walk::State {
                      dtype_name(tensors_.dtype(saved))});
     }
     if (is_composite(target) != ((saved.flags & TensorEntry::composite) != 0) ||
-        (is_composite(target) && !has_same_layout(tensors_.values(saved), target))) {
+        (is_composite(target) && !has_same_layout(tensors_.values_on_host(saved), target))) {
       return refuse({"has another layout than in the message"});
     }
     if (target.is_meta() != ((saved.flags & TensorEntry::meta) != 0)) {
@@ -163,6 +163,7 @@ class TensorRestorer final : public Walk::State {
       Pair pair = pairs_[staged_];  // A copy, since recycle() adds pairs.
       const TensorEntry& saved = tensors_.entry(pair.value);
       const c10::InferenceMode mode(inference_mode_for(pair.target));
+      const TensorReader::Destination beside_it(tensors_, pair.target.device());
       if (is_composite(pair.target)) pair.staged = tensors_.values(saved).to(pair.target.device());
       if (pair.autograd != Autograd::nothing) {
         if (pair.target.is_leaf()) recycle(tensors_.saved_grad(saved), pair.target.grad());
@@ -203,7 +204,7 @@ class TensorRestorer final : public Walk::State {
       const auto after = std::ranges::lower_bound(spans, std::pair(end, std::uintptr_t{0}));
       // The reader keeps a buffer that it has made a tensor of.
       if (begin != 0 && after != spans.begin() && std::prev(after)->second > begin)
-        tensors_.values(saved);
+        tensors_.values_on_host(saved);
     }
   }
 
@@ -217,13 +218,13 @@ class TensorRestorer final : public Walk::State {
       if (pair.staged.defined()) pair.target.set_data(pair.staged);
       if (!is_plain(pair.target)) continue;
       if (tensors_.is_direct(saved, pair.target) && filled.add(pair.target.const_data_ptr())) {
-        direct.push_back({saved.buffer, static_cast<std::byte*>(pair.target.mutable_data_ptr())});
+        direct.push_back(tensors_.request(saved.buffer, pair.target.storage()));
         if (!pair.target.is_inference()) pair.target.unsafeGetTensorImpl()->bump_version();
       } else {
         copied.push_back(&pair);
       }
     }
-    reader_.decoder().read(direct);
+    tensors_.read(direct);
     copy(copied);
     for (const Pair& pair : pairs) {
       if (takes_requires_grad(pair)) {
@@ -243,7 +244,7 @@ class TensorRestorer final : public Walk::State {
       const u32 buffer = buffer_of(*next);
       const bool in_use = tensors_.has_storage(buffer);
       for (; next != pairs.end() && buffer_of(*next) == buffer; ++next) {
-        at::Tensor from = tensors_.values(tensors_.entry((*next)->value));
+        at::Tensor from = tensors_.values_on_host(tensors_.entry((*next)->value));
         at::Tensor to = (*next)->target.detach();
         for (i64 i = 0; i < to.dim(); ++i) {
           if (to.stride(i) != 0) continue;  // copy_ refuses an expanded target.

@@ -4,7 +4,7 @@
 
 #include <sealift/registry/host_tensor.hpp>
 #include <sealift/registry/torch/adapters.hpp>
-#include <sealift/registry/torch/values.hpp>
+#include <sealift/registry/torch/devices.hpp>
 
 namespace sealift::core {
 
@@ -44,6 +44,9 @@ class TensorWriter final : public Walk::State {
     builder_.note("torch", TORCH_VERSION);
   }
 
+  /// Last, since taking a tensor apart may queue kernels too.
+  void advance() override { accelerators_.wait_for_current_streams(); }
+
   SEALIFT_OUTLINE Value write(const at::Tensor& tensor) {
     if (!tensor.defined()) return {};
     if (const Written* known = written_.find(tensor.unsafeGetTensorImpl())) return known->value;
@@ -59,6 +62,7 @@ class TensorWriter final : public Walk::State {
       const at::NoGradGuard no_grad;
       const Writer::Transient transient(writer_);
       if (composite) add_parts(extras, tensor);
+      if (!composite && tensor.numel() == 0 && !tensor.is_cpu()) extras.add("device", tensor.device());
       if (has_grad) extras.add("grad", tensor.grad());
       const u32 node = extras.close({}).index();
       builder_.tensor(value.index()).extras = node;
@@ -92,8 +96,9 @@ class TensorWriter final : public Walk::State {
     source.shape = {real.sizes().data(), real.sizes().size()};
     source.strides = {real.strides().data(), real.strides().size()};
     if (!real.is_meta() && real.numel() != 0) {
-      auto storage =
-          std::make_shared<c10::Storage>(real.is_cpu() ? real.storage() : host_copy(real));
+      source.accelerator = accelerators_.reach(real.device());
+      const bool is_reachable = real.is_cpu() || source.accelerator;
+      auto storage = std::make_shared<c10::Storage>(is_reachable ? real.storage() : host_copy(real));
       if (at::detail::computeStorageNbytes(real.sizes(), real.strides(), source.item_size,
                                            static_cast<std::size_t>(real.storage_offset())) >
           storage->nbytes()) {
@@ -179,6 +184,7 @@ class TensorWriter final : public Walk::State {
   Builder& builder_;
   TensorSet& tensors_;
   u32 cpu_;
+  Accelerators accelerators_;
   IndexMap dtypes_;
   Memo<Written> written_;
   Memo<c10::Storage> host_copies_;

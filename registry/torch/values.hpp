@@ -42,12 +42,6 @@ struct Adapter<c10::ScalarType> {
   }
 };
 
-template <>
-struct Adapter<c10::Device> {
-  static Value write(Writer& writer, c10::Device device) { return writer.string(device.str()); }
-  static c10::Device read(Reader& reader, Value value) { return reader.read<std::string>(value); }
-};
-
 template <std::size_t Size, class Element>
 struct Adapter<torch::ExpandingArray<Size, Element>> {
   using T = torch::ExpandingArray<Size, Element>;

@@ -4,6 +4,7 @@
 #include <memory>
 #include <sealift/base/hash.hpp>
 #include <sealift/base/table.hpp>
+#include <sealift/device/device.hpp>
 #include <sealift/error.hpp>
 #include <sealift/graph/graph.hpp>
 #include <sealift/version.hpp>
@@ -32,6 +33,7 @@ struct Payload {
   const Gather* gather = nullptr;
   /// From Builder::keep(). Without one, the bytes are valid only until the encoder returns.
   u32 owner = no_index;
+  Device* device = nullptr;  ///< Where the bytes lie, unless that is host memory.
 };
 
 /// Collects a graph, depth first: open() a node, push() its children, close() it.

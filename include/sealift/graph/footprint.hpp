@@ -77,20 +77,21 @@ struct Footprint {
 /// A lone view with gaps, closed up.
 class DenseGather final : public Gather {
  public:
-  DenseGather(const std::byte* storage, Footprint view)
-      : storage_(storage), view_(std::move(view)) {}
+  DenseGather(const std::byte* storage, Device* device, Footprint view)
+      : storage_(storage), device_(device), view_(std::move(view)) {}
 
   void fill(u64 offset, MutableByteSpan out) const override {
+    Window window(storage_, view_.end, device_);
     const u64 run = view_.run;
     const Footprint::Loop inner = view_.loops.front();
     while (!out.empty()) {
       const u64 i = offset / run;
       const u64 skip = offset % run;
-      const std::byte* from = storage_ + view_.run_begin(i);
-      const u64 whole = skip != 0 ? 0 : std::min(inner.count - i % inner.count, out.size() / run);
+      const u64 from = view_.run_begin(i);
+      const u64 whole = skip != 0 || device_ ? 0 : std::min(inner.count - i % inner.count, out.size() / run);
       const u64 size = whole != 0 ? whole * run : std::min<u64>(run - skip, out.size());
-      if (whole == 0) std::memcpy(out.data(), from + skip, size);
-      if (whole != 0) copy_runs(out.data(), from, whole, inner.step);
+      if (whole == 0) window.read(out.data(), from + skip, size);
+      if (whole != 0) copy_runs(out.data(), storage_ + from, whole, inner.step);
       offset += size;
       out = out.subspan(size);
     }
@@ -109,6 +110,7 @@ class DenseGather final : public Gather {
   }
 
   const std::byte* storage_;
+  Device* device_;
   Footprint view_;
 };
 
@@ -116,36 +118,39 @@ class DenseGather final : public Gather {
 class MaskedGather final : public Gather {
  public:
   /// `views` are sorted by their first byte.
-  MaskedGather(const std::byte* storage, u64 begin, std::vector<Footprint> views)
-      : storage_(storage), begin_(begin), views_(std::move(views)) {}
+  MaskedGather(const std::byte* storage, Device* device, u64 begin, u64 end, std::vector<Footprint> views)
+      : storage_(storage), device_(device), end_(end), begin_(begin), views_(std::move(views)) {}
 
   void fill(u64 offset, MutableByteSpan out) const override {
     std::memset(out.data(), 0, out.size());
     const u64 first = begin_ + offset;
+    Window window(storage_, std::min<u64>(end_, first + out.size()), device_);
     for (const Footprint& view : views_) {
       if (view.begin >= first + out.size()) break;
-      if (view.end > first) copy(view, view.loops.size(), view.begin, first, out);
+      if (view.end > first) copy(window, view, view.loops.size(), view.begin, first, out);
     }
   }
 
  private:
-  /// Copies what the `depth` inner loops reach from `at`, into the window that starts at `first`.
-  void copy(const Footprint& view, std::size_t depth, u64 at, u64 first,
-            MutableByteSpan out) const {
+  /// Copies what the `depth` inner loops reach from `at`, into the range that starts at `first`.
+  static void copy(Window& window, const Footprint& view, std::size_t depth, u64 at, u64 first,
+            MutableByteSpan out) {
     const u64 last = first + out.size();
     if (depth == 0) {
       const u64 from = std::max(at, first);
-      std::memcpy(&out[from - first], storage_ + from, std::min(at + view.run, last) - from);
+      window.read(&out[from - first], from, std::min(at + view.run, last) - from);
       return;
     }
     const Footprint::Loop& loop = view.loops[depth - 1];
     u64 i = at + loop.reach > first ? 0 : (first - at - loop.reach) / loop.step + 1;
     for (; i < loop.count && at + i * loop.step < last; ++i) {
-      copy(view, depth - 1, at + i * loop.step, first, out);
+      copy(window, view, depth - 1, at + i * loop.step, first, out);
     }
   }
 
   const std::byte* storage_;
+  Device* device_;
+  u64 end_;
   u64 begin_;
   std::vector<Footprint> views_;
 };

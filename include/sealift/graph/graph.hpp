@@ -153,6 +153,14 @@ struct Graph {
     return dims.from(tensor.first_dim).from(tensor.rank).first(tensor.rank);
   }
 
+  /// Where a strided tensor was when it was saved.
+  std::string_view device(const TensorEntry& tensor) const {
+    if (tensor.buffer != no_index) return string(buffers[tensor.buffer].device);
+    if ((tensor.flags & TensorEntry::meta) != 0) return "meta";
+    const Value noted = tensor.extras == no_index ? Value{} : field(nodes[tensor.extras], "device");
+    return noted.tag == Tag::string ? string(noted.index()) : "cpu";
+  }
+
   /// Empty if the writer recorded nothing under `key`.
   std::string_view note(std::string_view key) const {
     for (const Note& entry : notes) {

@@ -9,7 +9,7 @@
 
 namespace sealift::core {
 
-/// A strided tensor in host memory, as its framework describes it.
+/// A strided tensor, as its framework describes it.
 struct TensorSource {
   const std::byte* storage = nullptr;  ///< Views share memory if they name the same storage.
   u64 offset = 0;                      ///< In bytes.
@@ -20,6 +20,7 @@ struct TensorSource {
   u32 flags = 0;
   u16 item_size = 0;
   u32 owner = no_index;
+  Device* accelerator = nullptr;  ///< Where `storage` is, unless that is host memory.
 };
 
 /// Collects a message's tensors, then decides which buffers hold them. Views that overlap or adjoin
@@ -42,9 +43,11 @@ class TensorSet {
                           std::ranges::find(source.shape, 0) == source.shape.end();
     if (has_data && !source.storage) fail(ErrorKind::invalid, {"a tensor's memory has been freed"});
     if (has_data) {
-      views_.push_back({source.storage, index, source.device, source.owner, no_index,
+      views_.push_back({source.storage, source.accelerator, index, source.device, source.owner, no_index,
                         Footprint(source.offset, source.item_size, source.shape, source.strides)});
     }
+    const bool is_empty = !has_data && (source.flags & (TensorEntry::meta | TensorEntry::composite)) == 0;
+    if (is_empty && builder_.graph().string(source.device) != "cpu") note_device(index, source.device);
     return index;
   }
 
@@ -80,6 +83,7 @@ class TensorSet {
  private:
   struct View {
     const std::byte* storage;
+    Device* accelerator;
     u32 tensor;
     u32 device;
     u32 owner;
@@ -92,6 +96,14 @@ class TensorSet {
     u32 buffer = no_index;
   };
   using Views = std::span<View* const>;
+
+  /// An empty tensor has no buffer to say where it was.
+  void note_device(u32 tensor, u32 device) {
+    const auto extras = builder_.open();
+    const std::string_view names[] = {"", "device"};
+    builder_.push({Tag::string, device});
+    builder_.tensor(tensor).extras = builder_.close(extras, Kind::record, builder_.record_type({names, 2})).index();
+  }
 
   /// Places views whose spans touch. Those with gaps may still share no byte, as two columns.
   void place_neighbours(Views views) {
@@ -169,7 +181,7 @@ class TensorSet {
     if (one_dense_copy) {
       for (const View* view : views) close_gaps(*view);
       groups_.push_back({first.footprint.run * first.footprint.run_count(),
-                         gathered<DenseGather>(first.storage, first.footprint)});
+                         gathered<DenseGather>(first, first.footprint)});
       return;
     }
     // Each view's offset must stay a whole number of its own elements.
@@ -178,13 +190,13 @@ class TensorSet {
       builder_.tensor(view->tensor).offset = view->footprint.begin - begin;
     }
     if (covered && begin == first.footprint.begin) {
-      groups_.push_back({end - begin, {first.storage + begin, nullptr, first.owner}});
+      groups_.push_back({end - begin, {first.storage + begin, nullptr, first.owner, first.accelerator}});
       return;
     }
     std::vector<Footprint> footprints;
     for (const View* view : views) footprints.push_back(view->footprint);
     groups_.push_back(
-        {end - begin, gathered<MaskedGather>(first.storage, begin, std::move(footprints))});
+        {end - begin, gathered<MaskedGather>(first, begin, end, std::move(footprints))});
   }
 
   /// Rewrites a tensor's strides for its DenseGather, keeping their order.
@@ -202,9 +214,9 @@ class TensorSet {
   }
 
   template <class Kind, class... Args>
-  Payload gathered(Args&&... args) {
-    return {nullptr, builder_.keep_gather(std::make_unique<Kind>(std::forward<Args>(args)...)),
-            no_index};
+  Payload gathered(const View& of, Args&&... args) {
+    auto gather = std::make_unique<Kind>(of.storage, of.accelerator, std::forward<Args>(args)...);
+    return {nullptr, builder_.keep_gather(std::move(gather)), no_index, of.accelerator};
   }
 
   Builder& builder_;

@@ -1,5 +1,6 @@
 #pragma once
 
+#include <sealift/device/device.hpp>
 #include <sealift/format/layout.hpp>
 #include <sealift/graph/names.hpp>
 #include <sealift/io/source.hpp>
@@ -22,6 +23,7 @@ class ChunkReader : Pinned {
     u64 chunk;
     std::byte* to;  ///< Null to check the chunk and keep nothing.
     bool adopted;   ///< The chunk already lies at `to`.
+    Device* device = nullptr;  ///< Where `to` is, unless that is host memory.
   };
 
   Preamble preamble{};
@@ -42,7 +44,9 @@ class ChunkReader : Pinned {
 
   /// Reads chunks whose places and hashes the index has given.
   void read_indexed(Rows<Job> jobs) {
-    if (source_.is_stream() && !jobs.empty()) fail(ErrorKind::damaged, {"a buffer has two uses"});
+    if (source_.is_stream() && !jobs.empty()) {
+      fail(ErrorKind::unsupported, {"a buffer is wanted twice, but a stream is read once"});
+    }
     read(jobs, false);
   }
 
@@ -95,6 +99,8 @@ class ChunkReader : Pinned {
   struct Scratch {
     std::unique_ptr<Codec> codec;
     Table<std::byte> stored;
+    Upload upload;
+    Table<Job> staged;
   };
 
   SEALIFT_COLD std::string describe(u64 i) const {
@@ -114,7 +120,7 @@ class ChunkReader : Pinned {
     std::size_t count = 1;
     u64 size = layout.chunks[jobs[0].chunk].size;
     while (count < jobs.size() && !is_direct(jobs[0]) && !is_direct(jobs[count]) &&
-           jobs[count].chunk == jobs[0].chunk + count &&
+           jobs[count].chunk == jobs[0].chunk + count && jobs[count].device == jobs[0].device &&
            (size += layout.chunks[jobs[count].chunk].size + alignment) <= chunk_size) {
       ++count;
     }
@@ -123,7 +129,9 @@ class ChunkReader : Pinned {
 
   SEALIFT_COLD void read(Jobs jobs, bool in_order) {
     u64 total = 0;
+    bool uses_devices = false;
     for (const Job& job : jobs) {
+      uses_devices |= job.device != nullptr;
       if (!job.adopted || is_verified(job.chunk)) total += layout.chunks[job.chunk].size;
     }
     const unsigned threads = thread_count(total, coded_, options_.threads);
@@ -138,19 +146,38 @@ class ChunkReader : Pinned {
       tasks.push_back(jobs.first(count));
       jobs = jobs.from(count);
     }
-    Crew::run(tasks.size(), threads, [&](Crew& crew) {
-      Scratch scratch{open_codec(options_.codecs, preamble.codec_name()), {}};
+    Crew::run(tasks.size(), threads, uses_devices, [&](Crew& crew) {
+      Scratch scratch{open_codec(options_.codecs, preamble.codec_name()), {}, {}, {}};
       for (std::size_t i = 0; crew.next(i);) {
         for (Jobs left = tasks[i]; !left.empty();) {
-          const Jobs run = left.first(run_length(left));
-          left = left.from(run.size());
+          const Jobs wanted = left.first(run_length(left));
+          left = left.from(wanted.size());
+          const Jobs run = wanted[0].device ? stage(wanted, scratch) : wanted;
           const std::byte* stored = nullptr;
           const auto bring = [&] { stored = fetch(run, in_order, scratch); };
           if (!in_order) bring();
-          if (!in_order || crew.in_order(i, bring)) finish(run, stored, in_order, scratch);
+          if (in_order && !crew.in_order(i, bring)) return;
+          finish(run, stored, in_order, scratch);
+          for (std::size_t j = 0; wanted[0].device && j < run.size(); ++j) {
+            scratch.upload.send(wanted[j].to, run[j].to, layout.chunks[run[j].chunk].size);
+          }
         }
       }
+      scratch.upload.finish();
     });
+  }
+
+  /// The same jobs, with places in a stage for those on their device.
+  SEALIFT_COLD Jobs stage(Jobs run, Scratch& scratch) const {
+    u64 size = 0;
+    for (const Job& job : run) size += round_up(layout.chunks[job.chunk].size, alignment);
+    std::byte* to = scratch.upload.reserve(*run[0].device, size);
+    scratch.staged.truncate(0);
+    for (const Job& job : run) {
+      scratch.staged.push_back({job.chunk, to, false});
+      to += round_up(layout.chunks[job.chunk].size, alignment);
+    }
+    return scratch.staged;
   }
 
   /// Returns the run as it lies in the message, or of a direct chunk just its padding.

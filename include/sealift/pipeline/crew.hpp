@@ -26,18 +26,19 @@ class Crew : Pinned {
  public:
   using Work = FunctionRef<void(Crew&)>;
 
-  /// Runs `work` on the calling thread and up to `threads` - 1 others, and rethrows the first
-  /// failure. `work` sets up its scratch space, then loops over next().
-  SEALIFT_COLD static void run(std::size_t tasks, unsigned threads, Work work) {
+  /// Runs `work` on up to `threads` threads, and rethrows the first failure. `work` sets up its
+  /// scratch space, then loops over next(). The calling thread is one of them, unless the work
+  /// `uses_devices`, which would change the caller's current device.
+  SEALIFT_COLD static void run(std::size_t tasks, unsigned threads, bool uses_devices, Work work) {
     Crew crew(tasks, work);
     Table<system::Thread> started;
     system::Thread* const helpers = started.extend(threads);
     unsigned count = 0;
-    while (count + 1 < threads && count + 1 < tasks &&
-           system::start_thread(helpers[count], &Crew::serve, &crew)) {
-      ++count;
+    for (unsigned busy = uses_devices ? 0 : 1; busy < threads && busy < tasks; ++busy) {
+      if (system::start_thread(helpers[count], &Crew::serve, &crew)) ++count;
     }
-    serve(&crew);
+    if (uses_devices && count == 0) fail(ErrorKind::limit, {"no thread could be started"});
+    crew.attempt(uses_devices ? Work([](Crew& self) { self.watch(); }) : work);
     while (count > 0) system::join_thread(helpers[--count]);
     if (crew.failure_) std::rethrow_exception(crew.failure_);
   }
@@ -47,6 +48,7 @@ class Crew : Pinned {
     if (system::check_interruption) system::check_interruption();
     const system::Monitor::Lock lock(monitor_);
     task = next_++;
+    if (task % watch_interval == 0 || task >= tasks_) lock.notify_all();
     return task < tasks_ && !failure_;
   }
 
@@ -67,16 +69,30 @@ class Crew : Pinned {
  private:
   Crew(std::size_t tasks, Work work) : tasks_(tasks), work_(work) {}
 
-  SEALIFT_COLD static void* serve(void* self) {
-    Crew& crew = *static_cast<Crew*>(self);
+  static constexpr std::size_t watch_interval = 16;
+
+  static void* serve(void* crew) {
+    static_cast<Crew*>(crew)->attempt(static_cast<Crew*>(crew)->work_);
+    return nullptr;
+  }
+
+  SEALIFT_COLD void attempt(Work work) {
     try {
-      crew.work_(crew);
+      work(*this);
     } catch (...) {
-      const system::Monitor::Lock lock(crew.monitor_);
-      if (!crew.failure_) crew.failure_ = std::current_exception();
+      const system::Monitor::Lock lock(monitor_);
+      if (!failure_) failure_ = std::current_exception();
       lock.notify_all();
     }
-    return nullptr;
+  }
+
+  /// Lets a caller that takes no tasks be interrupted all the same.
+  SEALIFT_COLD void watch() {
+    for (; system::check_interruption; system::check_interruption()) {
+      const system::Monitor::Lock lock(monitor_);
+      if (next_ > tasks_ || failure_) return;
+      lock.wait();
+    }
   }
 
   system::Monitor monitor_;

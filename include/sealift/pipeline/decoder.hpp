@@ -6,13 +6,14 @@
 
 namespace sealift::core {
 
-/// An open message: its graph, and its buffers on demand. A stream cannot be read twice, so its
-/// buffers are all read at once, by read_stream().
+/// An open message: its graph, and its buffers on demand. A stream cannot be read twice, so the
+/// first demand reads all its buffers.
 class Decoder : Pinned {
  public:
   struct Request {
     u32 buffer;
     std::byte* to;
+    Device* device = nullptr;  ///< Where `to` is, unless that is host memory.
   };
 
   SEALIFT_COLD Decoder(Source& source, const DecodeOptions& options)
@@ -40,22 +41,19 @@ class Decoder : Pinned {
     return source_.peek(chunks_.layout.chunks[chunks_.layout.first_chunk[buffer]].offset, 1);
   }
 
+  /// Reads a stream as far as its first tensor, so that the tensors can still go straight to a device.
+  SEALIFT_COLD void read_stream_before_tensors() {
+    auto end = static_cast<u32>(graph().buffers.size());
+    for (const TensorEntry& tensor : graph().tensors) end = std::min(end, tensor.buffer);
+    if (is_in_stream(end)) stream_buffers({}, end);
+  }
+
   /// Reads and checks the rest of a stream: `requests` into the caller's memory, and every other
   /// buffer into memory of its own.
-  SEALIFT_COLD void read_stream(Rows<Request> requests = {}) {
+  SEALIFT_COLD void finish_stream(Rows<Request> requests = {}) {
+    if (!is_stream() || std::exchange(stream_ended_, true)) return;
+    stream_buffers(requests, static_cast<u32>(graph().buffers.size()));
     Layout& layout = chunks_.layout;
-    Table<std::byte*> places;
-    places.extend_filled(graph().buffers.size(), 0);
-    for (const auto& [buffer, to] : requests) places[buffer] = to;
-    Table<u32> kept;
-    for (u32 i = 0; i < places.size(); ++i) {
-      if (!places[i]) kept.push_back(i);
-    }
-    Table<Job> jobs = make_room(kept);
-    jobs.truncate(0);
-    for (u32 i = 0; i < places.size(); ++i)
-      add_jobs(jobs, i, places[i] ? places[i] : buffers_[i].block.data);
-    chunks_.read_next(jobs);
     Table<ChunkHeader> index;
     if (!read_trailer(layout.end_of(layout.chunks.size() - 1), index)) fail_index();
     for (u64 i = 0; i < index.size(); ++i) {
@@ -66,7 +64,7 @@ class Decoder : Pinned {
   }
 
   /// Opens the message for a reader that builds no other language's objects: each of those is
-  /// replaced by its content, and a stream is read to its end.
+  /// replaced by its content.
   SEALIFT_COLD void open_neutral() {
     const Graph& tables = graph();
     for (std::size_t i = 0; i < tables.tags.size(); ++i) {
@@ -77,11 +75,13 @@ class Decoder : Pinned {
       const_cast<Tag&>(tables.tags[i]) = content.tag;  // The manifest is our own copy.
       const_cast<u64&>(tables.words[i]) = content.word;
     }
-    if (is_stream()) read_stream();
   }
 
   /// Gives each of `buffers` memory of its own, or adopts it, in one parallel pass.
   SEALIFT_COLD void load(Rows<u32> buffers) {
+    for (const u32 buffer : buffers) {
+      if (is_in_stream(buffer)) finish_stream();
+    }
     const Table<Job> jobs = make_room(buffers);
     try {
       chunks_.read_indexed(jobs);
@@ -107,11 +107,16 @@ class Decoder : Pinned {
   /// Reads buffers into the caller's memory, in one parallel pass.
   SEALIFT_COLD void read(Rows<Request> requests) {
     Table<Job> jobs;
-    for (const auto& [buffer, to] : requests) {
-      const std::byte* loaded = buffers_[buffer].block.data;
-      if (!loaded) add_jobs(jobs, buffer, to);
-      if (loaded) std::memcpy(to, loaded, graph().buffers[buffer].size);
+    Table<Request> streamed;
+    Table<Request> uploads;
+    for (const Request& request : requests) {
+      const std::byte* loaded = buffers_[request.buffer].block.data;
+      if (!loaded) is_in_stream(request.buffer) ? streamed.push_back(request) : add_jobs(jobs, request);
+      if (loaded && request.device) uploads.push_back(request);
+      if (loaded && !request.device) std::memcpy(request.to, loaded, graph().buffers[request.buffer].size);
     }
+    if (!streamed.empty()) finish_stream(streamed);
+    if (!uploads.empty()) upload(uploads);
     chunks_.read_indexed(jobs);
   }
 
@@ -129,9 +134,10 @@ class Decoder : Pinned {
 
   /// Checks those of `buffers` that nothing has read yet.
   SEALIFT_COLD void verify(Rows<u32> buffers) {
+    finish_stream();
     Table<Job> jobs;
     for (const u32 buffer : buffers) {
-      if (verify_ && !buffers_[buffer].seen) add_jobs(jobs, buffer, nullptr);
+      if (verify_ && !buffers_[buffer].seen) add_jobs(jobs, {buffer, nullptr});
     }
     chunks_.read_indexed(jobs);
   }
@@ -151,6 +157,43 @@ class Decoder : Pinned {
     bool seen = false;
     bool wanted = false;
   };
+
+  bool is_in_stream(u32 buffer) const { return is_stream() && !stream_ended_ && buffer >= streamed_; }
+
+  SEALIFT_COLD void stream_buffers(Rows<Request> requests, u32 end) {
+    const u32 first = std::exchange(streamed_, end);
+    Table<Request> places;
+    for (u32 i = first; i < end; ++i) places.push_back({i, nullptr});
+    for (const Request& request : requests) places[request.buffer - first] = request;
+    Table<u32> kept;
+    for (const Request& place : places) {
+      if (!place.to) kept.push_back(place.buffer);
+    }
+    Table<Job> jobs = make_room(kept);
+    jobs.truncate(0);
+    for (Request& place : places) {
+      if (!place.to) place.to = buffers_[place.buffer].block.data;
+      add_jobs(jobs, place);
+    }
+    chunks_.read_next(jobs);
+  }
+
+  /// Of buffers that are in host memory already.
+  SEALIFT_COLD void upload(Rows<Request> requests) const {
+    Crew::run(requests.size(), 1, true, [&](Crew& crew) {
+      Upload upload;
+      for (std::size_t i = 0; crew.next(i);) {
+        const auto& [buffer, to, device] = requests[i];
+        for (u64 at = 0, size = 0; at < graph().buffers[buffer].size; at += size) {
+          size = std::min<u64>(Stage::size, graph().buffers[buffer].size - at);
+          std::byte* staged = upload.reserve(*device, size);
+          std::memcpy(staged, buffers_[buffer].block.data + at, size);
+          upload.send(to + at, staged, size);
+        }
+      }
+      upload.finish();
+    });
+  }
 
   SEALIFT_COLD void read_manifest() {
     const u64 size = chunks_.preamble.manifest_size;
@@ -270,7 +313,7 @@ class Decoder : Pinned {
       state.block = adopt(buffer);
       state.adopted = state.block.data != nullptr;
       if (!state.adopted) state.block = arena.take(graph().buffers[buffer].size);
-      add_jobs(jobs, buffer, state.block.data);
+      add_jobs(jobs, {buffer, state.block.data});
     }
     return jobs;
   }
@@ -281,11 +324,12 @@ class Decoder : Pinned {
     return source_.adopt(chunks_.layout.chunks[chunks_.layout.first_chunk[buffer]].offset, size);
   }
 
-  SEALIFT_OUTLINE void add_jobs(Table<Job>& jobs, u32 buffer, std::byte* to) {
+  SEALIFT_OUTLINE void add_jobs(Table<Job>& jobs, const Request& request) {
+    const auto& [buffer, to, device] = request;
     buffers_[buffer].seen = true;
     const u64 first = chunks_.layout.first_chunk[buffer];
     for (u64 i = 0; i < chunk_count(graph().buffers[buffer].size); ++i) {
-      jobs.push_back({first + i, to ? to + i * chunk_size : nullptr, buffers_[buffer].adopted});
+      jobs.push_back({first + i, to ? to + i * chunk_size : nullptr, buffers_[buffer].adopted, device});
     }
   }
 
@@ -295,6 +339,8 @@ class Decoder : Pinned {
   ChunkReader chunks_;
   Block manifest_;
   std::unique_ptr<Buffer[]> buffers_;
+  u32 streamed_ = 0;  ///< How many buffers have left a stream.
+  bool stream_ended_ = false;
   u32 window_first_ = 0;
   Table<Request> window_;
   Table<std::byte> window_bytes_;

@@ -40,18 +40,16 @@ class Encoder : Pinned {
   SEALIFT_COLD u64 write(Sink& sink) {
     if (!coded_ && size_bound() >= system::huge_page) sink.expect(size_bound());
     plan(Borrow::any);
-    Crew::run(tasks_.size(), threads_, [&](Crew& crew) {
+    Crew::run(tasks_.size(), threads_, uses_devices_, [&](Crew& crew) {
       const Block scratch = allocate(largest_task_);
-      Coder coder(*this);
-      for (std::size_t i = 0; crew.next(i);) {
-        const Task& task = tasks_[i];
-        render(task, scratch.data, coder);
+      take_tasks(crew, [&](std::size_t i, Coder& coder) {
+        render(tasks_[i], scratch.data, coder);
         crew.in_order(i, [&] {
-          emit(task, scratch.data, [&](ByteSpan bytes, const Payload* borrowed) {
+          emit(tasks_[i], scratch.data, [&](ByteSpan bytes, const Payload* borrowed) {
             borrowed ? sink.lend(bytes) : sink.write(bytes);
           });
         });
-      }
+      });
     });
     Table<std::byte> trailer;
     write_trailer(trailer.extend(layout_.trailer_size()));
@@ -101,11 +99,13 @@ class Encoder : Pinned {
     std::size_t first;
     std::size_t last;
     u64 rendered_offset;
+    Device* device = nullptr;
   };
 
   struct Coder {
     std::unique_ptr<Codec> codec;
     Table<std::byte> gathered;
+    const std::byte* staged = nullptr;  ///< The next chunk that came from a device.
 
     explicit Coder(const Encoder& encoder)
         : codec(open_codec(encoder.options_.codecs, encoder.options_.codec)) {}
@@ -114,10 +114,20 @@ class Encoder : Pinned {
   bool is_borrowed(const Chunk& chunk) const {
     if (chunk.header_size != 0 || borrow_ == Borrow::nothing) return false;
     const Payload& payload = builder_.payload(chunk.buffer);
-    return graph_.buffers[chunk.buffer].size >= large_buffer && !payload.gather &&
+    return graph_.buffers[chunk.buffer].size >= large_buffer && !payload.gather && !payload.device &&
            (borrow_ == Borrow::any || payload.owner != no_index);
   }
 
+  const Payload& payload_of(const Chunk& chunk) const {
+    return chunk.buffer == no_index ? manifest_payload_ : builder_.payload(chunk.buffer);
+  }
+
+  /// The device that the chunk is copied from as it is, or null.
+  Device* staged_from(const Chunk& chunk) const {
+    return payload_of(chunk).gather ? nullptr : payload_of(chunk).device;
+  }
+
+  /// What a task takes from a device fits one stage.
   SEALIFT_OUTLINE void plan(Borrow borrow) {
     borrow_ = borrow;
     const u64 wanted = threads_ == 1 ? 4 << 20 : size_bound() / threads_ / 4;
@@ -125,8 +135,15 @@ class Encoder : Pinned {
     const u64 task_size = wanted < most ? wanted : most;
     rendered_size_ = sizeof preamble_;
     for (Task task{}; task.first < layout_.chunks.size();) {
+      u64 staged = 0;
       for (u64 size = 0; size <= task_size && task.last < layout_.chunks.size(); ++task.last) {
         const Chunk& chunk = layout_.chunks[task.last];
+        uses_devices_ |= payload_of(chunk).device != nullptr;
+        if (Device* device = staged_from(chunk)) {
+          staged += round_up(chunk.size, alignment);
+          if (staged > Stage::size || (task.device && task.device != device)) break;
+          task.device = device;
+        }
         size += layout_.extent(task.last);
         rendered_size_ += is_borrowed(chunk) ? chunk.padding : layout_.extent(task.last);
       }
@@ -137,11 +154,45 @@ class Encoder : Pinned {
     }
   }
 
+  /// Does one thread's share. A device copies the thread's next task while it works on this one.
+  SEALIFT_COLD void take_tasks(Crew& crew, FunctionRef<void(std::size_t, Coder&)> work) const {
+    Coder coder(*this);
+    std::size_t ahead = 0;
+    bool has_more = crew.next(ahead);
+    std::unique_ptr<Stage> arriving = has_more ? download(tasks_[ahead]) : nullptr;
+    while (has_more) {
+      const std::size_t i = ahead;
+      const std::unique_ptr<Stage> stage = std::move(arriving);
+      if (stage) {
+        has_more = crew.next(ahead);
+        if (has_more) arriving = download(tasks_[ahead]);
+        stage->wait();
+        coder.staged = stage->memory();
+      }
+      work(i, coder);
+      if (!stage && (has_more = crew.next(ahead))) arriving = download(tasks_[ahead]);
+    }
+  }
+
+  /// Queues the copies of all the task's chunks, however many tensors they belong to.
+  SEALIFT_COLD std::unique_ptr<Stage> download(const Task& task) const {
+    if (!task.device) return nullptr;
+    std::unique_ptr<Stage> stage = task.device->stage();
+    std::byte* to = stage->memory();
+    for (std::size_t i = task.first; i < task.last; ++i) {
+      const Chunk& first = layout_.chunks[i];
+      if (!staged_from(first)) continue;
+      u64 size = first.size;
+      while (i + 1 < task.last && layout_.chunks[i + 1].buffer == first.buffer) size += layout_.chunks[++i].size;
+      stage->copy(to, payload_of(first).data + first.start, size);
+      to += round_up(size, alignment);
+    }
+    return stage;
+  }
+
   SEALIFT_COLD void render_all(std::byte* out) {
-    Crew::run(tasks_.size(), threads_, [&](Crew& crew) {
-      Coder coder(*this);
-      for (std::size_t i = 0; crew.next(i);)
-        render(tasks_[i], out + tasks_[i].rendered_offset, coder);
+    Crew::run(tasks_.size(), threads_, uses_devices_, [&](Crew& crew) {
+      take_tasks(crew, [&](std::size_t i, Coder& coder) { render(tasks_[i], out + tasks_[i].rendered_offset, coder); });
     });
     write_trailer(out + rendered_size_);
   }
@@ -156,7 +207,7 @@ class Encoder : Pinned {
       const Chunk& chunk = layout_.chunks[i];
       const bool borrowed = is_borrowed(chunk);
       const ByteSpan stored =
-          borrowed ? contents(chunk, nullptr) : store(chunk, out + chunk.header_size, coder);
+          borrowed ? contents(chunk, nullptr, coder) : store(chunk, out + chunk.header_size, coder);
       const bool hashed = options_.checksum || chunk.buffer == no_index;
       layout_.index[i] = {hashed ? hash(stored) : 0, stored.size()};
       std::memcpy(out, &layout_.index[i], chunk.header_size);
@@ -166,10 +217,12 @@ class Encoder : Pinned {
     }
   }
 
-  /// The chunk's bytes where they lie, or gathered into `spare`.
-  ByteSpan contents(const Chunk& chunk, std::byte* spare) const {
-    const Payload payload =
-        chunk.buffer == no_index ? Payload{nullptr, &manifest_} : builder_.payload(chunk.buffer);
+  /// The chunk's bytes where they lie, or gathered into `spare`. Called once for each, in order.
+  ByteSpan contents(const Chunk& chunk, std::byte* spare, Coder& coder) const {
+    const Payload& payload = payload_of(chunk);
+    if (staged_from(chunk)) {
+      return {std::exchange(coder.staged, coder.staged + round_up(chunk.size, alignment)), chunk.size};
+    }
     if (!payload.gather) return {payload.data + chunk.start, chunk.size};
     payload.gather->fill(chunk.start, {spare, chunk.size});
     return {spare, chunk.size};
@@ -178,7 +231,7 @@ class Encoder : Pinned {
   /// Writes the chunk to `out`, coded if that makes it smaller.
   SEALIFT_OUTLINE ByteSpan store(const Chunk& chunk, std::byte* out, Coder& coder) const {
     coder.gathered.truncate(0);
-    const ByteSpan plain = contents(chunk, coded_ ? coder.gathered.extend(chunk.size) : out);
+    const ByteSpan plain = contents(chunk, coded_ ? coder.gathered.extend(chunk.size) : out, coder);
     if (coded_) {
       const u32 dtype = chunk.buffer == no_index ? 0 : graph_.buffers[chunk.buffer].dtype;
       const std::size_t size = coder.codec->encode(plain, {out, chunk.size}, graph_.string(dtype));
@@ -221,9 +274,11 @@ class Encoder : Pinned {
   EncodeOptions options_;
   bool coded_;
   Manifest manifest_;
+  Payload manifest_payload_{nullptr, &manifest_};
   Layout layout_;
   Preamble preamble_;
   unsigned threads_ = 1;
+  bool uses_devices_ = false;
   Borrow borrow_ = Borrow::nothing;
   Table<Task> tasks_;
   u64 rendered_size_ = 0;
