@@ -87,7 +87,12 @@ class QuietInit : Pinned {
       }
       if (!self.is_meta()) arguments[i] = current()->generator_for(self);
     }
+    const std::string& name = op.schema().name();
+    const bool is_factory =
+        current() && tensor == arguments.end() && (name == "aten::randn" || name == "aten::rand");
+    if (is_factory) current()->in_factory_ = true;
     op.redispatchBoxed(keys & c10::DispatchKeySet(c10::DispatchKeySet::FULL_AFTER, key), stack);
+    if (is_factory) current()->in_factory_ = false;
   }
 
   bool skip(const std::string& operation, const at::Tensor& self) {
@@ -116,7 +121,12 @@ class QuietInit : Pinned {
   /// A copy of the device's default generator. A seeded one is used itself, since a copy would miss
   /// a second manual_seed(), and is put back at the end.
   at::Generator generator_for(const at::Tensor& self) {
-    if (self.nbytes() >= large_buffer) reader_.state<TensorReader>().make_room();
+    if (self.nbytes() >= large_buffer) {
+      reader_.state<TensorReader>().make_room();
+      // On the heap, the temporary of each `randn(...) * scale` may leave a hole that stays
+      // resident.
+      if (std::exchange(in_factory_, false)) clear(self);
+    }
     has_seeded_draw_ = is_seeded();
     if (has_seeded_draw_ && self.is_cpu()) return cpu_generator();
     for (const at::Generator& copy : copies_) {
@@ -130,6 +140,7 @@ class QuietInit : Pinned {
   bool may_skip_;
   bool has_seeded_skip_ = false;
   bool has_seeded_draw_ = false;
+  bool in_factory_ = false;  ///< The next draw fills a tensor that nothing else has seen.
   QuietInit* outer_;
   std::vector<at::Generator> copies_;
   c10::impl::IncludeDispatchKeyGuard intercepting_{key};
