@@ -208,6 +208,8 @@ inline void add_layers_without_weights(LayerList& layers) {
 
 #undef SEALIFT_BLANK
 
+// With SEALIFT_EXTERN_LAYERS, only one source file includes this.
+// NOLINTNEXTLINE(misc-definitions-in-headers)
 SEALIFT_LAYERS_LINKAGE const Registry& builtin_layers() {
   static const LayerList* const list = [] {
     using namespace torch::nn;
