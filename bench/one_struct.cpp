@@ -10,7 +10,9 @@ struct Run {
   std::vector<float> losses;
 };
 
-int main() {
+int main() try {
   sealift::save(Run{"baseline", 3, 0.01, {0.9F, 0.5F, 0.4F}}, "run.slift");
   return sealift::load<Run>("run.slift").epochs == 3 ? 0 : 1;
+} catch (...) {
+  return 1;
 }

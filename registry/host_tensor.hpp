@@ -34,10 +34,12 @@ struct WrittenTensors final : Walk::State {
 
 /// For HostTensor, and any type with its members.
 template <class Tensor>
-Value write_strided(Writer& writer, const Tensor& tensor, std::string_view device, Device* accelerator) {
+Value write_strided(Writer& writer, const Tensor& tensor, std::string_view device,
+                    Device* accelerator) {
   if (tensor.dtype.empty()) return {};
   if (tensor.item_size == 0 || tensor.item_size > 0xFFFF || tensor.offset % tensor.item_size != 0) {
-    writer.fail(ErrorKind::invalid, {"a tensor needs an item_size from 1 to 65535 that divides its offset"});
+    writer.fail(ErrorKind::invalid,
+                {"a tensor needs an item_size from 1 to 65535 that divides its offset"});
   }
   Builder& builder = writer.builder();
   // A pointer that owns nothing cannot keep a borrowed frame valid.
@@ -78,7 +80,9 @@ Tensor strided_on(const Graph& graph, const TensorEntry& entry, const Block& blo
 
 template <>
 struct Adapter<HostTensor> {
-  static Value write(Writer& writer, const HostTensor& tensor) { return write_strided(writer, tensor, "cpu", nullptr); }
+  static Value write(Writer& writer, const HostTensor& tensor) {
+    return write_strided(writer, tensor, "cpu", nullptr);
+  }
 
   static HostTensor read(Reader& reader, Value value) {
     if (value.tag == Tag::none) return {};

@@ -47,7 +47,8 @@ SEALIFT_COLD void read_part(Decoder& decoder, const Selection& part, const ReadO
   Reader reader(decoder, part.root, options);
   const Graph& graph = decoder.graph();
   bool may_leave_host = !options.device.empty();
-  for (const u32 buffer : part.tensor_buffers) may_leave_host |= graph.string(graph.buffers[buffer].device) != "cpu";
+  for (const u32 buffer : part.tensor_buffers)
+    may_leave_host |= graph.string(graph.buffers[buffer].device) != "cpu";
   if (may_leave_host) {
     reader.unplaced = part.tensor_buffers;
     decoder.read_stream_before_tensors();

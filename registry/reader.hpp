@@ -20,8 +20,8 @@ class Reader : public Walk {
         steps_left_((u64{1} << 24) + 64 * graph_.tags.size()) {}
 
   const DeviceMap& devices;
-  /// The buffers of the tensors that will be read, unless they are in host memory already. The first
-  /// adapter that can put them on a device loads them all.
+  /// The buffers of the tensors that will be read, unless they are in host memory already. The
+  /// first adapter that can put them on a device loads them all.
   Rows<u32> unplaced;
 
   Decoder& decoder() { return decoder_; }

@@ -33,7 +33,7 @@ target_include_directories(sealift_core_tests SYSTEM PRIVATE ${CMAKE_CURRENT_BIN
 add_subdirectory(device)
 
 if(TARGET sealift::torch)
-  sealift_add_tests(sealift_torch_tests registry/torch/module_test.cpp
+  sealift_add_tests(sealift_torch_tests registry/torch/device_test.cpp registry/torch/module_test.cpp
                     registry/torch/resume_test.cpp registry/torch/tensor_test.cpp)
   sealift_use_torch(sealift_torch_tests)
 endif()

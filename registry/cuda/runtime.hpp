@@ -17,7 +17,9 @@ static_assert(CudaFunctions::host_alloc_portable == cudaHostAllocPortable &&
 inline CudaRuntime& linked_cuda() {
   static auto* const runtime = new CudaRuntime({
       [](int ordinal) -> int { return cudaSetDevice(ordinal); },
-      [](void** memory, std::size_t size, unsigned flags) -> int { return cudaHostAlloc(memory, size, flags); },
+      [](void** memory, std::size_t size, unsigned flags) -> int {
+        return cudaHostAlloc(memory, size, flags);
+      },
       [](void* memory) -> int { return cudaFreeHost(memory); },
       [](void** stream, unsigned flags) -> int {
         cudaStream_t made = nullptr;
@@ -28,7 +30,8 @@ inline CudaRuntime& linked_cuda() {
       [](void* stream) -> int { return cudaStreamDestroy(static_cast<cudaStream_t>(stream)); },
       [](void* stream) -> int { return cudaStreamSynchronize(static_cast<cudaStream_t>(stream)); },
       [](void* to, const void* from, std::size_t size, int kind, void* stream) -> int {
-        return cudaMemcpyAsync(to, from, size, static_cast<cudaMemcpyKind>(kind), static_cast<cudaStream_t>(stream));
+        return cudaMemcpyAsync(to, from, size, static_cast<cudaMemcpyKind>(kind),
+                               static_cast<cudaStream_t>(stream));
       },
       []() -> int { return cudaGetLastError(); },
       [](int status) { return cudaGetErrorString(static_cast<cudaError_t>(status)); },
@@ -71,7 +74,8 @@ inline Block allocate_on_cuda(int ordinal, std::size_t size) {
   call_on(ordinal, "allocating memory on", [&] {
     void* memory = nullptr;
     const cudaError_t status = cudaMalloc(&memory, size);
-    if (status == cudaSuccess) block = {static_cast<std::byte*>(memory), std::shared_ptr<void>(memory, cudaFree)};
+    if (status == cudaSuccess)
+      block = {static_cast<std::byte*>(memory), std::shared_ptr<void>(memory, cudaFree)};
     return status;
   });
   return block;

@@ -43,7 +43,8 @@ class CudaStreams {
 
   void wait() {
     for (const auto& queue : std::exchange(streams_, {})) {
-      call_on(queue.first, "the work queued on", [&] { return cudaStreamSynchronize(queue.second); });
+      call_on(queue.first, "the work queued on",
+              [&] { return cudaStreamSynchronize(queue.second); });
     }
   }
 
@@ -60,7 +61,8 @@ struct CudaWrites final : Walk::State {
 
 class CudaReads final : public Walk::State {
  public:
-  explicit CudaReads(Reader& reader) : reader_(reader), graph_(reader.graph()), placement_(reader.devices, cuda_machine()) {}
+  explicit CudaReads(Reader& reader)
+      : reader_(reader), graph_(reader.graph()), placement_(reader.devices, cuda_machine()) {}
 
   cuda::Tensor tensor(const TensorEntry& saved) {
     if (!reader_.unplaced.empty()) load(std::exchange(reader_.unplaced, {}));
@@ -68,7 +70,8 @@ class CudaReads final : public Walk::State {
     Block block;
     if (saved.buffer != no_index) {
       load({&saved.buffer, 1});
-      block = device == cuda::Tensor::host ? reader_.decoder().block(saved.buffer) : blocks_.at(saved.buffer);
+      block = device == cuda::Tensor::host ? reader_.decoder().block(saved.buffer)
+                                           : blocks_.at(saved.buffer);
     }
     auto made = strided_on<cuda::Tensor>(graph_, saved, block);
     made.device = device;
@@ -78,13 +81,18 @@ class CudaReads final : public Walk::State {
   /// Plans to read into the target's own memory, or says why it can't be done.
   const char* plan(const TensorEntry& saved, const cuda::Tensor& target) {
     const auto like = strided_on<cuda::Tensor>(graph_, saved, {});
-    if (like.dtype != target.dtype || like.item_size != target.item_size) return "has another dtype than in the message";
+    if (like.dtype != target.dtype || like.item_size != target.item_size)
+      return "has another dtype than in the message";
     if (like.shape != target.shape) return "has another shape than in the message";
     if (saved.buffer == no_index) return nullptr;
-    const Footprint bytes(saved.offset, saved.item_size, graph_.shape(saved), graph_.strides(saved));
-    if (like.strides != target.strides || !bytes.loops.empty()) return "has other strides than in the message, or gaps";
+    const Footprint bytes(saved.offset, saved.item_size, graph_.shape(saved),
+                          graph_.strides(saved));
+    if (like.strides != target.strides || !bytes.loops.empty())
+      return "has other strides than in the message, or gaps";
     // A view is restored by filling the whole buffer, which the target must then have too.
-    const auto [place, is_new] = places_.try_emplace({target.data() - saved.offset, saved.buffer}, Place{streams_.add(target), {}, reader_.location()});
+    const auto [place, is_new] =
+        places_.try_emplace({target.data() - saved.offset, saved.buffer},
+                            Place{streams_.add(target), {}, reader_.location()});
     place->second.parts.emplace_back(bytes.begin, bytes.end);
     return nullptr;
   }
@@ -96,11 +104,14 @@ class CudaReads final : public Walk::State {
     for (auto& [where, place] : places_) {
       std::ranges::sort(place.parts);
       u64 covered = 0;
-      for (const auto& [begin, end] : place.parts) covered = begin <= covered ? std::max(covered, end) : covered;
+      for (const auto& [begin, end] : place.parts)
+        covered = begin <= covered ? std::max(covered, end) : covered;
       if (covered == graph_.buffers[where.second].size) {
         requests.push_back({where.second, where.first, place.device});
       } else {
-        restorer.mismatch({"shares a storage in the message with tensors that are elsewhere in the target"}, place.name);
+        restorer.mismatch(
+            {"shares a storage in the message with tensors that are elsewhere in the target"},
+            place.name);
       }
     }
     if (restorer.phase != Restorer::Phase::apply) return;
@@ -116,7 +127,8 @@ class CudaReads final : public Walk::State {
   };
 
   int ordinal_of(const DeviceName& place) const {
-    if (place.type == "meta") reader_.fail(ErrorKind::invalid, {"only a torch::Tensor can be on the meta device"});
+    if (place.type == "meta")
+      reader_.fail(ErrorKind::invalid, {"only a torch::Tensor can be on the meta device"});
     return place.is_cpu() ? cuda::Tensor::host : place.index;
   }
 

@@ -28,7 +28,9 @@ struct TorchPlacement final : Walk::State {
       return nullptr;
     }
   }
-  static int count(const std::string& type) { return backend(type) ? backend(type)->deviceCount() : 0; }
+  static int count(const std::string& type) {
+    return backend(type) ? backend(type)->deviceCount() : 0;
+  }
   static int current(const std::string& type) { return backend(type)->getDevice().index(); }
 };
 

@@ -32,7 +32,8 @@ struct Adapter<at::Generator> {
     return with_torch(reader, [&] {
       // Another type's state cannot be continued, but starts with its seed.
       if (DeviceName::parse(saved).type != "cpu" && device.is_cpu()) {
-        return at::detail::createCPUGenerator(static_cast<u64>(state.narrow(0, 0, 8).clone().view(c10::kLong).item<i64>()));
+        return at::detail::createCPUGenerator(
+            static_cast<u64>(state.narrow(0, 0, 8).clone().view(c10::kLong).item<i64>()));
       }
       at::Generator generator = at::globalContext().defaultGenerator(device).clone();
       generator.set_state(state);

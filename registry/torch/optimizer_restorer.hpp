@@ -139,7 +139,8 @@ class OptimizerPlan {
           if (tensors.find(value)) continue;
           const TensorEntry& entry = tensors.entry(value);
           const bool in_use = entry.buffer == no_index || tensors.has_storage(entry.buffer);
-          (*by_values_)[fingerprint(tensors.values_on_host(entry))].push_back(&places_.at(value.word));
+          (*by_values_)[fingerprint(tensors.values_on_host(entry))].push_back(
+              &places_.at(value.word));
           if (!in_use) tensors.release(entry.buffer);
         }
       }

@@ -25,7 +25,8 @@ class TensorReader final : public Walk::State {
   /// While one lives, new tensors go to its device, whatever the options say.
   class Destination : Pinned {
    public:
-    Destination(TensorReader& tensors, c10::Device device) : tensors_(tensors), outer_(std::exchange(tensors.destination_, device)) {}
+    Destination(TensorReader& tensors, c10::Device device)
+        : tensors_(tensors), outer_(std::exchange(tensors.destination_, device)) {}
     ~Destination() { tensors_.destination_ = outer_; }
 
    private:
@@ -33,7 +34,8 @@ class TensorReader final : public Walk::State {
     std::optional<c10::Device> outer_;
   };
 
-  explicit TensorReader(Reader& reader) : reader_(reader), graph_(reader.graph()), placement_(reader.state<TorchPlacement>().rules) {}
+  explicit TensorReader(Reader& reader)
+      : reader_(reader), graph_(reader.graph()), placement_(reader.state<TorchPlacement>().rules) {}
 
   const TensorEntry& entry(Value value) const {
     if (value.tag != Tag::tensor) reader_.fail_found("a tensor", value);
@@ -72,12 +74,12 @@ class TensorReader final : public Walk::State {
       return with_torch(reader_, [&] { return assemble(saved); });
     }
     const c10::ScalarType type = dtype(saved);
-    at::Tensor tensor =
-        saved.buffer == no_index
-            ? at::empty_strided(shape(saved), strides(saved), at::dtype(type).device(place_of(saved)))
-            : view_of_storage(storage(saved.buffer), type,
-                              static_cast<i64>(saved.offset / saved.item_size), shape(saved),
-                              strides(saved));
+    at::Tensor tensor = saved.buffer == no_index
+                            ? at::empty_strided(shape(saved), strides(saved),
+                                                at::dtype(type).device(place_of(saved)))
+                            : view_of_storage(storage(saved.buffer), type,
+                                              static_cast<i64>(saved.offset / saved.item_size),
+                                              shape(saved), strides(saved));
     if ((saved.flags & TensorEntry::conjugate) != 0) tensor._set_conj(true);
     if ((saved.flags & TensorEntry::negative) != 0) tensor._set_neg(true);
     return tensor;
@@ -118,9 +120,10 @@ class TensorReader final : public Walk::State {
   bool is_direct(const TensorEntry& saved, const at::Tensor& target) const {
     const u64 size = graph_.buffers[saved.buffer].size;
     const u32 lazy = saved.flags & (TensorEntry::conjugate | TensorEntry::negative);
-    return (target.is_cpu() || Accelerators::can_reach(target.device())) && lazy == 0 && !target.is_conj() && !target.is_neg() &&
-           target.is_non_overlapping_and_dense() && target.strides() == strides(saved) &&
-           target.nbytes() == size && target.storage().nbytes() == size;
+    return (target.is_cpu() || Accelerators::can_reach(target.device())) && lazy == 0 &&
+           !target.is_conj() && !target.is_neg() && target.is_non_overlapping_and_dense() &&
+           target.strides() == strides(saved) && target.nbytes() == size &&
+           target.storage().nbytes() == size;
   }
 
   /// Whether reading into the memory of `old` gives just what values() would.
@@ -128,7 +131,8 @@ class TensorReader final : public Walk::State {
     return saved.buffer != no_index && is_private(saved.buffer) && old.defined() &&
            old.layout() == c10::kStrided && !old.is_nested() && !old._is_zerotensor() &&
            old.scalar_type() == dtype(saved) && old.sizes() == shape(saved) &&
-           old.device() == place_of(saved) && is_direct(saved, old) && old.storage().unique() && old.storage().resizable();
+           old.device() == place_of(saved) && is_direct(saved, old) && old.storage().unique() &&
+           old.storage().resizable();
   }
 
   /// Drops the buffers that were read ahead, since a constructor is filling memory of its own that
@@ -161,7 +165,8 @@ class TensorReader final : public Walk::State {
 
   /// A request to fill all of `storage`, for read().
   Decoder::Request request(u32 buffer, const c10::Storage& storage) {
-    return {buffer, static_cast<std::byte*>(storage.mutable_data()), accelerators_.reach(storage.device())};
+    return {buffer, static_cast<std::byte*>(storage.mutable_data()),
+            accelerators_.reach(storage.device())};
   }
 
   void read(Rows<Decoder::Request> requests) {
@@ -198,10 +203,15 @@ class TensorReader final : public Walk::State {
       return *storages_.find(buffer);
     }
     const u64 size = graph_.buffers[buffer].size;
-    const c10::Storage made(c10::Storage::use_byte_size_t(), size, data_pointer(reader_.decoder().block(buffer)), c10::GetCPUAllocator(), true);
+    const c10::Storage made(c10::Storage::use_byte_size_t(), size,
+                            data_pointer(reader_.decoder().block(buffer)), c10::GetCPUAllocator(),
+                            true);
     if (device.is_cpu()) return storages_.add(buffer, made);
     reader_.decoder().release(buffer);
-    return storages_.add(buffer, allocating([&] { return view_of_storage(made, c10::kByte, 0, static_cast<i64>(size), 1).to(device); }));
+    return storages_.add(
+        buffer, allocating([&] {
+          return view_of_storage(made, c10::kByte, 0, static_cast<i64>(size), 1).to(device);
+        }));
   }
 
   /// In one pass, but for the buffers that must go through torch's own copy.
@@ -213,7 +223,8 @@ class TensorReader final : public Walk::State {
       if (device.is_cpu()) on_host.push_back(buffer);
       if (!Accelerators::can_reach(device) || has_storage(buffer)) continue;
       const auto size = static_cast<i64>(graph_.buffers[buffer].size);
-      const c10::Storage made = allocating([&] { return at::empty({size}, at::dtype(c10::kByte).device(device)); });
+      const c10::Storage made =
+          allocating([&] { return at::empty({size}, at::dtype(c10::kByte).device(device)); });
       requests.push_back(request(buffer, storages_.add(buffer, made)));
     }
     read(requests);
@@ -292,8 +303,9 @@ class TensorReader final : public Walk::State {
     }
     at::Tensor tensor;
     if (Value scale; parts.take("scale", scale)) {
-      tensor = at::_empty_affine_quantized({0}, data.options().dtype(type), reader_.read<double>(scale),
-                                           parts.read<i64>("zero_point"));
+      tensor =
+          at::_empty_affine_quantized({0}, data.options().dtype(type), reader_.read<double>(scale),
+                                      parts.read<i64>("zero_point"));
     } else {
       const auto scales = parts.read<at::Tensor>("scales");
       const auto zero_points = parts.read<at::Tensor>("zero_points");
@@ -302,8 +314,8 @@ class TensorReader final : public Walk::State {
           scales.numel() != shape(saved)[static_cast<std::size_t>(axis)]) {
         reader_.fail(ErrorKind::damaged, {"the quantized tensor needs one scale for each channel"});
       }
-      tensor =
-          at::_empty_per_channel_affine_quantized({0}, scales, zero_points, axis, data.options().dtype(type));
+      tensor = at::_empty_per_channel_affine_quantized({0}, scales, zero_points, axis,
+                                                       data.options().dtype(type));
     }
     c10::TensorImpl& impl = *tensor.unsafeGetTensorImpl();
     impl.set_storage_keep_dtype(data.storage());

@@ -24,7 +24,8 @@ class TensorRestorer final : public Walk::State {
     if (is_paired(value, target)) return;
     const Pair* twin = find_twin(target);
     if (twin && twin->value != value &&
-        !same_bits(tensors_.values_on_host(saved), tensors_.values_on_host(tensors_.entry(twin->value)))) {
+        !same_bits(tensors_.values_on_host(saved),
+                   tensors_.values_on_host(tensors_.entry(twin->value)))) {
       return restorer_.mismatch({"shares its memory with another tensor, but the message has "
                                  "different values for them"},
                                 name);

@@ -62,7 +62,8 @@ class TensorWriter final : public Walk::State {
       const at::NoGradGuard no_grad;
       const Writer::Transient transient(writer_);
       if (composite) add_parts(extras, tensor);
-      if (!composite && tensor.numel() == 0 && !tensor.is_cpu()) extras.add("device", tensor.device());
+      if (!composite && tensor.numel() == 0 && !tensor.is_cpu())
+        extras.add("device", tensor.device());
       if (has_grad) extras.add("grad", tensor.grad());
       const u32 node = extras.close({}).index();
       builder_.tensor(value.index()).extras = node;
@@ -98,7 +99,8 @@ class TensorWriter final : public Walk::State {
     if (!real.is_meta() && real.numel() != 0) {
       source.accelerator = accelerators_.reach(real.device());
       const bool is_reachable = real.is_cpu() || source.accelerator;
-      auto storage = std::make_shared<c10::Storage>(is_reachable ? real.storage() : host_copy(real));
+      auto storage =
+          std::make_shared<c10::Storage>(is_reachable ? real.storage() : host_copy(real));
       if (at::detail::computeStorageNbytes(real.sizes(), real.strides(), source.item_size,
                                            static_cast<std::size_t>(real.storage_offset())) >
           storage->nbytes()) {

@@ -26,9 +26,13 @@ class SlowFill {
  public:
   SlowFill(Tensor& tensor, int byte) {
     EXPECT_EQ(cudaStreamCreateWithFlags(&stream_, cudaStreamNonBlocking), cudaSuccess);
-    const auto nap = [](void* /*unused*/) { std::this_thread::sleep_for(std::chrono::milliseconds(50)); };
+    const auto nap = [](void* /*unused*/) {
+      std::this_thread::sleep_for(std::chrono::milliseconds(50));
+    };
     EXPECT_EQ(cudaLaunchHostFunc(stream_, nap, nullptr), cudaSuccess);
-    EXPECT_EQ(cudaMemsetAsync(tensor.data(), byte, static_cast<std::size_t>(tensor.shape[0]), stream_), cudaSuccess);
+    EXPECT_EQ(
+        cudaMemsetAsync(tensor.data(), byte, static_cast<std::size_t>(tensor.shape[0]), stream_),
+        cudaSuccess);
     tensor.stream = stream_;
   }
   ~SlowFill() {
@@ -71,9 +75,9 @@ CUDA_TEST(ViewsGiveWhatTheyGiveOnTheHost) {
     std::vector<std::int64_t> strides;
   };
   const std::vector<std::vector<View>> groups = {
-      {{7, {2000}, {3000}}},                                         // A column.
-      {{5, {2000, 1500}, {3000, 1}}},                                // Half of each row.
-      {{0, {2000, 9}, {3000, 1}}, {4, {2000, 9}, {3000, 1}}},        // Slices that overlap.
+      {{7, {2000}, {3000}}},                                   // A column.
+      {{5, {2000, 1500}, {3000, 1}}},                          // Half of each row.
+      {{0, {2000, 9}, {3000, 1}}, {4, {2000, 9}, {3000, 1}}},  // Slices that overlap.
       {{0, {6'000'000}, {1}}, {1, {3000, 1999}, {1, 3000}}},
   };
   for (const std::vector<View>& views : groups) {

@@ -17,7 +17,8 @@ inline Tensor on_device(const sealift::HostTensor& vector, int device = 0) {
 /// Of a contiguous vector of bytes.
 inline std::string contents(const Tensor& vector) {
   std::string bytes(static_cast<std::size_t>(vector.shape.at(0)), 0);
-  if (vector.device == Tensor::host) return {reinterpret_cast<const char*>(vector.data()), bytes.size()};
+  if (vector.device == Tensor::host)
+    return {reinterpret_cast<const char*>(vector.data()), bytes.size()};
   EXPECT_EQ(cudaMemcpy(bytes.data(), vector.data(), bytes.size(), cudaMemcpyDefault), cudaSuccess);
   return bytes;
 }

@@ -41,7 +41,8 @@ TEST_F(Staging, AColumnTakesFewCopies) {
 }
 
 TEST_F(Staging, TheBytesDoNotDependOnTheThreads) {
-  const Tensors tensors{on_device(noise(9 << 20)), on_device(noise(70), 1), on_device(noise(5 << 20))};
+  const Tensors tensors{on_device(noise(9 << 20)), on_device(noise(70), 1),
+                        on_device(noise(5 << 20))};
   EXPECT_TRUE(bytes_of(tensors, {.threads = 1}) == bytes_of(tensors, {.threads = 7}));
 }
 
@@ -50,14 +51,18 @@ TEST_F(Staging, HostMemoryIsBoundedForFilesAndStreams) {
   constexpr std::size_t size = 200 << 20;
   constexpr std::size_t bound = 32 << 20;
   const auto memory = sealift::core::allocate_on_cuda(0, size);
-  const auto value = std::pair(std::vector<int>(99), Tensor{"uint8", 1, {size}, {1}, {memory.owner, memory.data}, 0, 0});
+  const auto value = std::pair(std::vector<int>(99),
+                               Tensor{"uint8", 1, {size}, {1}, {memory.owner, memory.data}, 0, 0});
   using Value = std::remove_const_t<decltype(value)>;
   const fs::path path = folder / "large.slift";
   EXPECT_LT(peak_growth([&] { sealift::save(value, path, {.threads = 2}); }), bound);
   // The stand-in's device memory is this process's too.
-  EXPECT_LT(peak_growth([&] { static_cast<void>(sealift::load<Value>(path, {.threads = 2})); }), size + bound);
+  EXPECT_LT(peak_growth([&] { static_cast<void>(sealift::load<Value>(path, {.threads = 2})); }),
+            size + bound);
   std::ifstream stream(path, std::ios::binary);
-  EXPECT_LT(peak_growth([&] { static_cast<void>(sealift::deserialize<Value>(stream, {.threads = 2})); }), size + bound);
+  EXPECT_LT(
+      peak_growth([&] { static_cast<void>(sealift::deserialize<Value>(stream, {.threads = 2})); }),
+      size + bound);
   const long pinned = cuda.pinned_bytes;
   sealift::save(value, path, {.threads = 1});
   EXPECT_EQ(cuda.pinned_bytes, pinned);

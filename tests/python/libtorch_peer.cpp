@@ -1,6 +1,7 @@
 // The C++ side of test_languages.py. Takes a run from its input, trains it, and writes it out.
 #include <torch/torch.h>
 
+#include <filesystem>
 #include <iostream>
 #include <sealift/torch.hpp>
 

@@ -77,8 +77,7 @@ def test_training_goes_on_in_libtorch_and_then_in_python_again():
         sealift.loads(done.stdout)
 
 
-def test_dataclasses_meet_aggregates_and_tensors_keep_their_layouts(monkeypatch):
-    monkeypatch.delitem(sealift._registry.by_name, "Settings", raising=False)
+def test_dataclasses_meet_aggregates_and_tensors_keep_their_layouts():
     sealift.register(RunSettings, "Settings")
     base = torch.arange(6.0)
     quantized = torch.quantize_per_tensor(base, 0.5, 0, torch.quint8)

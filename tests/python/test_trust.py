@@ -274,7 +274,7 @@ def test_a_registered_type_loads_without_trust_or_code(worker):
 
 def test_a_registered_dataclass_may_gain_fields_with_defaults():
     def define(*fields):
-        return sealift.register(dataclasses.make_dataclass("Settings", fields))
+        return sealift.register(dataclasses.make_dataclass("Evolving", fields))
 
     data = sealift.dumps(define("lr", "steps")(0.1, 5))
     newer = define("steps", "lr", ("decay", float, 0.5))

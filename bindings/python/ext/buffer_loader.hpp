@@ -3,38 +3,48 @@
 #include <sealift/pipeline/decoder.hpp>
 #include <vector>
 
-#include "python.hpp"
+#include "devices.hpp"
 
 namespace sealift::python {
 
 /// Gives buffers their Python owners (tensors, storages, bytes) and fills them all in one pass.
 class BufferLoader {
  public:
-  explicit BufferLoader(Decoder& decoder)
-      : decoder_(decoder), graph_(decoder.graph()), owners_(graph_.buffers.size()) {
-    views_.extend_filled(graph_.buffers.size(), 0);
+  /// What memory a tensor gets.
+  enum class Use : u8 {
+    owned,     ///< Its own, on the device that the policy's placement gives.
+    adopted,   ///< The same, but the source's memory if the source allows it.
+    borrowed,  ///< As `adopted`, and on the host.
+  };
+
+  BufferLoader(Decoder& decoder, nb::handle policy)
+      : decoder_(decoder),
+        graph_(decoder.graph()),
+        policy_(policy),
+        moves_(nb::cast<bool>(policy.attr("moves"))),
+        buffers_(graph_.buffers.size()) {
     for (const TensorEntry& tensor : graph_.tensors) {
-      if (tensor.buffer != no_index) ++views_[tensor.buffer];
+      if (tensor.buffer != no_index) ++buffers_[tensor.buffer].views;
     }
   }
 
   /// Plans to load the buffer of a tensor or a text node; other values have none.
-  void want(Value value, bool may_adopt) {
+  void want(Value value, Use use) {
     if (const Node* text = graph_.node_of(value, Kind::text)) want_bytes(*text);
-    if (value.tag == Tag::tensor) want_tensor(graph_.tensors[value.word], may_adopt);
+    if (value.tag == Tag::tensor) want_tensor(graph_.tensors[value.word], use);
   }
 
   /// Loads what is wanted. With `verify_rest`, checks the other buffers too.
   void load(bool verify_rest) {
     if (failed_) fail(ErrorKind::damaged, {"reading the message has already failed"});
+    if (planned_bytes_ == 0 && blocks_.empty() && !verify_rest) return;
     failed_ = true;
+    // Kernels that are still queued may use the memory, even though it has just been allocated.
+    accelerators_.wait_for_current_streams();
     {
-      const BulkWork work(decoder_.is_stream() || BulkWork::is_large(planned_bytes_));
-      if (decoder_.is_stream() && !std::exchange(stream_ended_, true)) {
-        decoder_.read_stream(requests_);
-      } else {
-        decoder_.read(requests_);
-      }
+      const BulkWork work(decoder_.is_stream() ||
+                          BulkWork::is_large(verify_rest ? decoder_.size() : planned_bytes_));
+      decoder_.read(requests_);
       decoder_.load(blocks_);
       if (verify_rest) decoder_.verify(decoder_.all_buffers());
     }
@@ -47,20 +57,20 @@ class BufferLoader {
   /// A text node's bytes, as the type that it names.
   nb::object bytes(const Node& text) {
     const u32 buffer = graph_.child(text, 0).index();
-    if (views_[buffer] != 0) fail(ErrorKind::damaged, {"a buffer has two uses"});
-    return owners_[buffer] ? owners_[buffer] : memory(buffer);
+    if (buffers_[buffer].views != 0) fail(ErrorKind::damaged, {"a buffer has two uses"});
+    return buffers_[buffer].owner ? buffers_[buffer].owner : memory(buffer);
   }
 
   /// A strided tensor with the saved values.
   nb::object tensor(const TensorEntry& saved) {
-    if (saved.buffer == no_index)
-      return allocate(saved, (saved.flags & TensorEntry::meta) != 0 ? "META" : "CPU");
-    nb::object& owner = owners_[saved.buffer];
-    if (owner && is_whole_buffer(saved)) return owner;
-    if (!owner) owner = helpers().attr("storage_on")(memory(saved.buffer));
-    const nb::object storage = owner;
-    if (is_whole_buffer(saved)) owner.reset();
-    return helpers().attr("view")(storage, dtype(saved), saved.offset / saved.item_size,
+    if (saved.buffer == no_index) return allocate(saved, device(place_of(saved)));
+    Buffer& buffer = buffers_[saved.buffer];
+    if (buffer.is_the_tensor) return buffer.owner;
+    if (!buffer.owner) buffer.owner = helpers().attr("storage_on")(memory(saved.buffer));
+    if (const DeviceName* place = std::exchange(buffer.copy_to, nullptr)) {
+      buffer.owner = Accelerators::helpers().attr("copy_to")(buffer.owner, device(*place));
+    }
+    return helpers().attr("view")(buffer.owner, dtype(saved), saved.offset / saved.item_size,
                                   numbers(graph_.shape(saved)), numbers(graph_.strides(saved)));
   }
 
@@ -91,37 +101,46 @@ class BufferLoader {
   }
 
  private:
+  struct Buffer {
+    nb::object owner;
+    const DeviceName* copy_to = nullptr;  ///< A device that only torch's own copy reaches.
+    u32 views = 0;                        ///< How many tensors it has.
+    bool is_planned = false;
+    bool is_the_tensor = false;  ///< Else the owner of a tensor's buffer is a storage.
+  };
+
   bool is_whole_buffer(const TensorEntry& saved) const {
     u64 end = 1;
     for (u32 i = 0; i < saved.rank; ++i) {
       if (graph_.shape(saved)[i] == 0) return false;
       end += static_cast<u64>((graph_.shape(saved)[i] - 1) * graph_.strides(saved)[i]);
     }
-    return views_[saved.buffer] == 1 && saved.offset == 0 &&
+    return buffers_[saved.buffer].views == 1 && saved.offset == 0 &&
            end * saved.item_size == graph_.buffers[saved.buffer].size;
   }
 
   /// False if the buffer is planned already, or is to stay in the engine's memory.
   bool needs_owner(u32 buffer, bool prefers_block) {
-    if (std::exchange(planned_[u64{buffer} + 1], 0) != no_index) return false;
+    if (std::exchange(buffers_[buffer].is_planned, true)) return false;
     planned_bytes_ += graph_.buffers[buffer].size;
     if (prefers_block) blocks_.push_back(buffer);
     if (!prefers_block) decoder_.budget().charge(graph_.buffers[buffer].size);
     return !prefers_block;
   }
 
-  void request(u32 buffer, nb::object owner, void* data) {
+  void request(u32 buffer, nb::object owner, void* data, Device* accelerator = nullptr) {
     const u64 size = graph_.buffers[buffer].size;
-    system::huge_pages_hint(data, size);
-    owners_[buffer] = std::move(owner);
-    if (size != 0) requests_.push_back({buffer, static_cast<std::byte*>(data)});
+    if (!accelerator) system::huge_pages_hint(data, size);
+    buffers_[buffer].owner = std::move(owner);
+    if (size != 0) requests_.push_back({buffer, static_cast<std::byte*>(data), accelerator});
   }
 
   void want_bytes(const Node& text) {
     const u32 buffer = graph_.child(text, 0).index();
     const auto size = static_cast<Py_ssize_t>(graph_.buffers[buffer].size);
     const std::string_view type = graph_.type_name(text);
-    if (views_[buffer] != 0 || !needs_owner(buffer, type != "bytes" && type != "bytearray")) return;
+    if (buffers_[buffer].views != 0 || !needs_owner(buffer, type != "bytes" && type != "bytearray"))
+      return;
     const nb::object owner =
         checked(type == "bytes" ? PyBytes_FromStringAndSize(nullptr, size)
                                 : PyByteArray_FromStringAndSize(nullptr, size));
@@ -130,28 +149,49 @@ class BufferLoader {
   }
 
   /// torch allocates the memory, since only then can the tensor be resized.
-  void want_tensor(const TensorEntry& saved, bool may_adopt) {
-    if (saved.buffer == no_index ||
-        !needs_owner(saved.buffer, may_adopt && decoder_.can_adopt(saved.buffer)))
+  void want_tensor(const TensorEntry& saved, Use use) {
+    if (saved.buffer == no_index || buffers_[saved.buffer].is_planned) return;
+    Buffer& buffer = buffers_[saved.buffer];
+    const DeviceName& place = use == Use::borrowed ? cpu_ : place_of(saved);
+    if (!needs_owner(saved.buffer,
+                     place.is_cpu() && use != Use::owned && decoder_.can_adopt(saved.buffer)))
       return;
-    const nb::object owner = is_whole_buffer(saved)
-                                 ? allocate(saved, nullptr)
-                                 : helpers().attr("new_storage")(graph_.buffers[saved.buffer].size);
+    Device* const accelerator = accelerators_.reach(place);
+    if (!place.is_cpu() && !accelerator) buffer.copy_to = &place;
+    const nb::handle where = device(buffer.copy_to ? cpu_ : place);
+    buffer.is_the_tensor = !buffer.copy_to && is_whole_buffer(saved);
+    const nb::object owner = buffer.is_the_tensor ? allocate(saved, where)
+                                                  : helpers().attr("new_storage")(
+                                                        graph_.buffers[saved.buffer].size, where);
     // NOLINTNEXTLINE(performance-no-int-to-ptr)
-    request(saved.buffer, owner,
-            reinterpret_cast<void*>(to_u64(call_method(owner, SEALIFT_NAME("data_ptr")))));
+    auto* const data =
+        reinterpret_cast<void*>(to_u64(call_method(owner, SEALIFT_NAME("data_ptr"))));
+    request(saved.buffer, owner, data, accelerator);
   }
 
-  nb::object allocate(const TensorEntry& saved, const char* device) {
+  /// The result lives as long as the policy.
+  const DeviceName& place_of(const TensorEntry& saved) {
+    if (!moves_ && graph_.device(saved) == "cpu") return cpu_;
+    return nb::cast<Placement&>(attribute(policy_, SEALIFT_NAME("placement")))
+        .of_tensor(graph_, saved);
+  }
+
+  nb::handle device(const DeviceName& name) {
+    nb::object& known = devices_[&name];
+    if (!known)
+      known = &name == &cpu_ ? nb::object(helpers().attr("CPU"))
+                             : Accelerators::helpers().attr("named")(name.str().c_str());
+    return known;
+  }
+
+  nb::object allocate(const TensorEntry& saved, nb::handle where) {
     if (!empty_strided_) {
       empty_strided_ = helpers().attr("empty_strided");
-      cpu_ = helpers().attr("CPU");
       keywords_ =
           nb::make_tuple(nb::handle(SEALIFT_NAME("dtype")), nb::handle(SEALIFT_NAME("device")));
     }
     const nb::object shape = numbers(graph_.shape(saved));
     const nb::object strides = numbers(graph_.strides(saved));
-    const nb::object where = device ? nb::object(helpers().attr(device)) : cpu_;
     PyObject* arguments[] = {shape.ptr(), strides.ptr(), dtype(saved).ptr(), where.ptr()};
     return checked(PyObject_Vectorcall(empty_strided_.ptr(), arguments, 2, keywords_.ptr()));
   }
@@ -163,17 +203,18 @@ class BufferLoader {
 
   Decoder& decoder_;
   const Graph& graph_;
-  std::vector<nb::object> owners_;
-  Table<u32> views_;  ///< How many tensors each buffer has.
-  IndexMap planned_;
+  nb::handle policy_;
+  bool moves_;  ///< Whether the caller has asked for devices.
+  const DeviceName cpu_{"cpu"};
+  std::map<const DeviceName*, nb::object> devices_;
+  Accelerators accelerators_;
+  std::vector<Buffer> buffers_;
   Table<Decoder::Request> requests_;
   Table<u32> blocks_;
   u64 planned_bytes_ = 0;
-  bool stream_ended_ = false;
   bool failed_ = false;
   nb::object helpers_;
   nb::object empty_strided_;
-  nb::object cpu_;
   nb::object keywords_;
   IndexMap dtype_index_;
   std::vector<nb::object> dtypes_;

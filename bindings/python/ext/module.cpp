@@ -117,6 +117,17 @@ NB_MODULE(_core, module) {
     return hash(reinterpret_cast<const void*>(address), size);  // NOLINT(performance-no-int-to-ptr)
   });
   module.def("unwrapped", &unwrapped);
+  nb::class_<Placement>(module, "Placement")
+      .def("__init__",
+           [](Placement* self, const nb::dict& pairs, nb::object count, nb::object current) {
+             sealift::DeviceMap map;
+             for (const auto [from, to] : pairs) map.add({view(from), view(to)});
+             new (self) Placement(map, machine_of(std::move(count), std::move(current)));
+           })
+      .def("of_device",
+           [](Placement& self, std::string_view name) { return self.of_device(name).str(); })
+      .def("of_generator",
+           [](Placement& self, std::string_view name) { return self.of_generator(name).str(); });
   nb::class_<OpenedMessage>(module, "Message")
       .def(nb::init<const nb::object&, bool, bool, u64, nb::object>())
       .def("load", &OpenedMessage::load)

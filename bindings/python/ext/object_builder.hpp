@@ -15,7 +15,7 @@ class ObjectBuilder : Pinned {
       : decoder_(decoder),
         graph_(decoder.graph()),
         policy_(std::move(policy)),
-        buffers_(decoder),
+        buffers_(decoder, policy_),
         objects_(graph_.nodes.size()),
         tensors_(graph_.tensors.size()),
         strings_(graph_.string_bounds.size()) {}
@@ -24,7 +24,7 @@ class ObjectBuilder : Pinned {
 
   struct Options {
     bool whole_tensors = false;  ///< Else tensors are just their values.
-    bool may_adopt = true;       ///< If the source allows it.
+    BufferLoader::Use memory = BufferLoader::Use::adopted;
     bool verify_rest = false;
   };
 
@@ -36,7 +36,7 @@ class ObjectBuilder : Pinned {
     Survey(graph_, objects_, policy_).run(values, whole_tensors_, [&](Value value) {
       wanted.push_back(value);
     });
-    for (const Value value : wanted) buffers_.want(value, options.may_adopt);
+    for (const Value value : wanted) buffers_.want(value, options.memory);
     buffers_.load(options.verify_rest);
     nb::list built;
     for (const Value value : values) built.append(build(value));

@@ -31,10 +31,10 @@ class OpenedMessage : Pinned {
   /// Checks all hashes, ahead of building the parts one by one.
   void verify() { builder_->buffers().load(true); }
 
-  nb::list build(const nb::list& parts, bool whole_tensors, bool may_adopt) {
+  nb::list build(const nb::list& parts, bool whole_tensors, u8 memory) {
     Table<Value> values;
     for (const nb::handle part : parts) values.push_back(value_of(part));
-    return builder_->build_all(values, {whole_tensors, may_adopt});
+    return builder_->build_all(values, {whole_tensors, static_cast<BufferLoader::Use>(memory)});
   }
 
   nb::object root() const { return part(graph().root()); }

@@ -4,7 +4,7 @@
 
 #include <sealift/graph/tensor_set.hpp>
 
-#include "python.hpp"
+#include "devices.hpp"
 
 namespace sealift::python {
 
@@ -24,7 +24,7 @@ class TensorExporter {
     builder.note("torch", view(helpers_.attr("VERSION")));
   }
 
-  /// The common case, with no Python code run: a strided CPU tensor with nothing attached.
+  /// The common case, with no Python code run: a strided CPU or CUDA tensor with nothing attached.
   /// Returns no_index for any other.
   u32 add_plain(nb::handle tensor, bool is_parameter) {
     const bool requires_grad = attribute(tensor, SEALIFT_NAME("requires_grad")).is(Py_True);
@@ -35,18 +35,25 @@ class TensorExporter {
       return no_index;
     }
     constexpr u8 complex_code = 5;
-    if (exported.device.device_type != nb::device::cpu::value || !exported.data ||
-        !exported.strides || exported.dtype.code == complex_code ||
+    TensorSource source;
+    source.device = cpu_;
+    if (exported.device.device_type == nb::device::cuda::value) {
+      const DeviceName name{"cuda", exported.device.device_id};
+      source.device = builder_.intern(name.str());
+      source.accelerator = accelerators_.reach(name);
+    }
+    const bool is_reachable =
+        exported.device.device_type == nb::device::cpu::value || source.accelerator;
+    if (!is_reachable || !exported.data || !exported.strides ||
+        exported.dtype.code == complex_code ||
         call_method(tensor, SEALIFT_NAME("is_neg")).is(Py_True)) {
       return no_index;
     }
     const auto rank = static_cast<std::size_t>(exported.ndim);
-    TensorSource source;
     source.shape = {exported.shape, rank};
     source.strides = {exported.strides, rank};
     source.flags = (requires_grad ? TensorEntry::requires_grad : 0) |
                    (is_parameter ? TensorEntry::parameter : 0);
-    source.device = cpu_;
     set_dtype(source, attribute(tensor, SEALIFT_NAME("dtype")));
     set_storage(source, call_method(tensor, SEALIFT_NAME("untyped_storage")),
                 to_u64(call_method(tensor, SEALIFT_NAME("storage_offset"))));
@@ -55,7 +62,7 @@ class TensorExporter {
 
   /// Any tensor, as Python describes it. Also returns the fields of its extras.
   std::pair<u32, nb::object> add_described(nb::handle tensor) {
-    const nb::object described = helpers_.attr("describe")(tensor, host_copies_);
+    const nb::object described = helpers_.attr("describe")(tensor);
     Table<i64> dims;
     for (const nb::handle number : described.attr("dims")) dims.push_back(nb::cast<i64>(number));
     TensorSource source;
@@ -65,12 +72,20 @@ class TensorExporter {
     source.device = builder_.intern(view(described.attr("device")));
     set_dtype(source, described.attr("dtype"));
     nb::object storage = described.attr("storage");
+    if (!storage.is_none() && source.device != cpu_) {
+      source.accelerator = accelerators_.reach(DeviceName::parse(view(described.attr("device"))));
+      if (!source.accelerator)
+        storage = Accelerators::helpers().attr("host_copy")(storage, host_copies_);
+    }
     if (!storage.is_none())
       set_storage(source, std::move(storage), to_u64(described.attr("offset")));
     return {tensors_.add(source), described.attr("extras")};
   }
 
-  void finish() { tensors_.finish(); }
+  void finish() {
+    tensors_.finish();
+    accelerators_.wait_for_current_streams();
+  }
 
  private:
   /// DLPack's C exchange API, as far as we use it.
@@ -124,6 +139,7 @@ class TensorExporter {
   TensorSet tensors_;
   nb::object helpers_;
   nb::dict host_copies_;
+  Accelerators accelerators_;
   const ExchangeApi* api_ = nullptr;
   u32 cpu_;
   nb::handle last_dtype_;  ///< torch's dtypes are never freed.

@@ -3,6 +3,7 @@
 from . import _core
 from ._errors import (
     DamagedError,
+    DeviceError,
     EndOfStreamError,
     Error,
     LeftOutError,
@@ -22,6 +23,7 @@ from ._writing import dumps, save, serialize
 __version__ = _core.VERSION
 __all__ = [
     "DamagedError",
+    "DeviceError",
     "EndOfStreamError",
     "Error",
     "LeftOutError",

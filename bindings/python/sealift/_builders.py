@@ -29,6 +29,7 @@ _BUILDERS = {
     "fill_object_array": ("_numpy", Use.CALLED),
     "make_scalar": ("_numpy", Use.CALLED),
     "make_dtype": ("_numpy", Use.CALLED),
+    "make_device": ("_torch.values", Use.CALLED),
     "make_storage": ("_torch.values", Use.CALLED),
     "make_jagged": ("_torch.values", Use.CALLED),
     "make_packed_weights": ("_torch.values", Use.CALLED),

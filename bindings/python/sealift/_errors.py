@@ -36,6 +36,10 @@ class LimitError(Error):
     """A stated limit, or the machine's memory, would be exceeded."""
 
 
+class DeviceError(Error):
+    """An accelerator's runtime reported a failure."""
+
+
 class LeftOutError(Error, NameError):
     """Carried code used a global that was not saved with it."""
 
@@ -54,7 +58,15 @@ _IO_ERRORS: dict[type, type[_IOError]] = {
     if isinstance(kind, type) and issubclass(kind, OSError) and name == kind.__name__
 }
 # In the order of sealift::ErrorKind, after `io`.
-_KINDS = [EndOfStreamError, DamagedError, UnsupportedError, MismatchError, LimitError, Error]
+_KINDS = [
+    EndOfStreamError,
+    DamagedError,
+    UnsupportedError,
+    MismatchError,
+    LimitError,
+    Error,
+    DeviceError,
+]
 
 
 def io_error(message: str, number: int | None) -> Error:
@@ -76,5 +88,10 @@ def in_context(error: Exception, context: str) -> Error:
         return io_error(f"{context}: {error}", error.errno)
     if isinstance(error, Error):
         return type(error)(f"{context}: {error}")
-    kind = LimitError if isinstance(error, MemoryError | RecursionError) else Error
+    kinds = {"OutOfMemoryError": LimitError, "AcceleratorError": DeviceError}  # torch's.
+    kind = (
+        LimitError
+        if isinstance(error, MemoryError | RecursionError)
+        else kinds.get(type(error).__name__, Error)
+    )
     return kind(f"{context}: {type(error).__name__}: {printable(str(error))}")

@@ -17,6 +17,12 @@ class Use:
     ANY = HELD | CALLED | FILLED
 
 
+class Memory:
+    """What a tensor gets: its own; the source's where that is allowed; or that, and on the host."""
+
+    OWNED, ADOPTED, BORROWED = range(3)
+
+
 class Kind:
     """The kinds of node in docs/format.md, and two for what is not a node."""
 

@@ -6,6 +6,7 @@ from typing import Any, SupportsIndex
 
 from ._errors import Error
 from ._files import Data
+from ._policy import Device
 from ._reading import deserialize
 from ._writing import dumps, serialize
 
@@ -27,13 +28,13 @@ class Parcel:
     def nbytes(self) -> int:
         return sum(memoryview(frame).nbytes for frame in self._frames or ())
 
-    def open(self, *, adopt: bool = False, verify: bool = True) -> Any:
+    def open(self, *, device: Device = None, adopt: bool = False, verify: bool = True) -> Any:
         """Builds the object, running the sender's code as pickle would. Each call gives a new one.
 
         With `adopt`, large tensors take over the frames that arrived writable and aligned, and the
         parcel cannot be used again.
         """
-        opened = deserialize(self.frames, trusted=True, adopt=adopt, verify=verify)
+        opened = deserialize(self.frames, device=device, trusted=True, adopt=adopt, verify=verify)
         if adopt:
             self._frames = None
         return opened

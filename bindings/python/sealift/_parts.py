@@ -6,8 +6,8 @@ from typing import Any, NamedTuple
 
 from . import _core, _files
 from ._errors import LimitError, UnsupportedError
-from ._forms import Kind
-from ._policy import Policy
+from ._forms import Kind, Memory
+from ._policy import Device, Policy
 from ._reading import read
 from ._refusal import Refusal
 
@@ -55,7 +55,7 @@ class Parts:
         return self.message.children(part).get("state", NONE) if is_object else NONE
 
     def build(self, part: Part) -> Any:
-        return self.message.build([part], True, False)[0]
+        return self.message.build([part], True, Memory.OWNED)[0]
 
     def has_tensors(self, part: Part) -> bool:
         return bool(self.message.tensors_and_modules(part))
@@ -126,12 +126,14 @@ class Parts:
                 tensors[name] = part
                 continue
             try:
-                others[name] = self.message.build([part], False, True)[0]
+                others[name] = self.message.build([part], False, Memory.ADOPTED)[0]
                 tensors[name] = NONE
             except (Refusal, UnsupportedError):  # It needs a class, but the tensors in it don't.
                 below = self.message.tensors_and_modules(part)
                 tensors |= {join(name, key): one for key, one in below if self.kind(one) < 0}
-        built = self.message.build(list(tensors.values()), False, True)
+        built = self.message.build(list(tensors.values()), False, Memory.ADOPTED)
+        if not tensors:
+            self.message.verify()  # Which brings a stream to the end of the message.
         result: Any = collections.OrderedDict(zip(tensors, built, strict=True))
         result.update(others)
         if metadata:
@@ -151,6 +153,7 @@ def load_state_dict(
     source: _files.Source,
     *,
     at: str = "",
+    device: Device = None,
     mmap: bool = False,
     verify: bool = True,
     max_bytes: int = 0,
@@ -167,4 +170,6 @@ def load_state_dict(
         return result
 
     zero_copy = mmap and _files.is_path(source)
-    return read(source, _files.any_source, work, Policy((), False), zero_copy, verify, max_bytes)
+    return read(
+        source, _files.any_source, work, Policy((), False, device), zero_copy, verify, max_bytes
+    )

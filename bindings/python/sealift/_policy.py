@@ -1,24 +1,33 @@
 """Decides what a message may use, and answers the builder's questions about each type."""
 
 import collections
+import functools
 import importlib
 import sys
-from collections.abc import Callable, Iterable
-from typing import Any
+from collections.abc import Callable, Iterable, Mapping
+from typing import TYPE_CHECKING, Any, TypeAlias
 
-from . import _builders, _registry, _reviewed
+from . import _builders, _core, _registry, _reviewed
 from ._code import bytecode, classes
 from ._code.carrier import About, Carrier
 from ._errors import DamagedError, Error, UnsupportedError, UntrustedError, printable
 from ._refusal import Refusal
 
+if TYPE_CHECKING:
+    import torch
+
+Device: TypeAlias = "str | int | torch.device | Mapping[Any, Any] | None"
 Answer = tuple[Any] | bool | None  # What to use; True to build it from the message; None to refuse.
 
 
 class Policy:
     """For one message. Nothing is built or run until conclude() has found no problem."""
 
-    def __init__(self, allow: Iterable[Any], trusted: bool) -> None:
+    def __init__(self, allow: Iterable[Any], trusted: bool, device: Device) -> None:
+        self._device = device
+        self.moves = device is not None
+        if self.moves:
+            self.placement.of_device("cpu")  # Refuses an absent device, whatever the message holds.
         self._trusted = trusted
         self._allowed: list[Any] = [allow] if isinstance(allow, type | str) else list(allow)
         for entry in self._allowed:
@@ -28,6 +37,12 @@ class Policy:
         self._refusal: Refusal | None = None
         self.torch_version = ""
         self.is_from_python = True
+
+    @functools.cached_property
+    def placement(self) -> _core.Placement:
+        from ._torch import devices
+
+        return devices.placement(self._device)
 
     def _refused(self) -> Refusal:
         self._refusal = self._refusal or Refusal()
@@ -87,7 +102,11 @@ class Policy:
             error = UnsupportedError("upgrade sealift")
             self._refused().unavailable[node] = _builders.PACKAGE, name, version, error
         elif self._trusted or not use & ~found[1]:
-            return found[:1]
+            return (
+                (functools.partial(found[0], self.placement),)
+                if name == "make_device"
+                else found[:1]
+            )
         else:
             self._refused().untrusted[_builders.describe(name)] = node
         return None
@@ -145,7 +164,7 @@ class Policy:
         if name == "torch.Generator":
             from ._torch.values import make_generator
 
-            return make_generator
+            return functools.partial(make_generator, self.placement)
         return _registry.by_name[name].build if name in _registry.by_name else None
 
     def unbox(self, name: str, state: Any, is_record: bool) -> Any:

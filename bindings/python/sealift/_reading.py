@@ -5,7 +5,7 @@ from typing import Any, TypeVar
 
 from . import _core, _files
 from ._errors import Error, in_context, printable
-from ._policy import Policy
+from ._policy import Device, Policy
 from ._refusal import Refusal
 
 T = TypeVar("T")
@@ -37,11 +37,14 @@ def read(
         if message and (place := message.name_of(None)):
             context += f": at {printable(place)}"
         raise in_context(error, context) from error
+    finally:
+        message = None  # Or the traceback would hold all that has been allocated.
 
 
 def load(
     path: _files.File,
     *,
+    device: Device = None,
     allow: Iterable[Any] = (),
     trusted: bool = False,
     mmap: bool = False,
@@ -50,19 +53,23 @@ def load(
 ) -> Any:
     """Builds the object in a file, or the next one in an open binary file.
 
+    Each tensor returns to its device, or else to the current one of that type, or else to the CPU.
+    `device` is one device for all, or a dict from saved devices to others.
+
     By default no code from the message runs. `allow` gives your own classes and functions for
     those that it names; `trusted` runs the sender's code, as pickle would. With `mmap`, large
     tensors point into a private mapping of the file, and cannot be resized.
     """
     if mmap and not _files.is_path(path):
         raise Error("mmap=True needs a path")
-    policy = Policy(allow, trusted)
+    policy = Policy(allow, trusted, device)
     return read(path, _files.source, _core.Message.load, policy, mmap, verify, max_bytes)
 
 
 def loads(
     data: _files.Data,
     *,
+    device: Device = None,
     allow: Iterable[Any] = (),
     trusted: bool = False,
     adopt: bool = False,
@@ -70,13 +77,14 @@ def loads(
     max_bytes: int = 0,
 ) -> Any:
     """As `deserialize`, from one piece of bytes."""
-    policy = Policy(allow, trusted)
+    policy = Policy(allow, trusted, device)
     return read(data, _files.frames, _core.Message.load, policy, adopt, verify, max_bytes)
 
 
 def deserialize(
     frames: Iterable[_files.Data],
     *,
+    device: Device = None,
     allow: Iterable[Any] = (),
     trusted: bool = False,
     adopt: bool = False,
@@ -88,5 +96,5 @@ def deserialize(
     With `adopt`, large tensors take over the frames that are writable and aligned, and cannot be
     resized. Don't use those frames again.
     """
-    policy = Policy(allow, trusted)
+    policy = Policy(allow, trusted, device)
     return read(frames, _files.frames, _core.Message.load, policy, adopt, verify, max_bytes)

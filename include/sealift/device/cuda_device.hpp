@@ -10,7 +10,8 @@
 
 namespace sealift::core {
 
-/// These have had the same signatures since CUDA 5. Errors and flags are ints; a stream is a pointer.
+/// These have had the same signatures since CUDA 5. Errors and flags are ints; a stream is a
+/// pointer.
 struct CudaFunctions {
   int (*set_device)(int);
   int (*host_alloc)(void**, std::size_t, unsigned);
@@ -31,7 +32,8 @@ struct CudaFunctions {
     if (status == 0) return;
     get_last_error();  // Or the program's next check would find this error again.
     fail(status == error_memory_allocation ? ErrorKind::limit : ErrorKind::device,
-         {doing, " cuda:", ordinal, " failed: ", get_error_string(status), " (CUDA error ", status, ")"});
+         {doing, " cuda:", ordinal, " failed: ", get_error_string(status), " (CUDA error ", status,
+          ")"});
   }
 };
 
@@ -58,7 +60,8 @@ class CudaDevice final : public Device {
 
   class Lease final : public Stage {
    public:
-    explicit Lease(CudaDevice& device) : device_(device), cuda_(device.cuda_), slot_(device.take()) {}
+    explicit Lease(CudaDevice& device)
+        : device_(device), cuda_(device.cuda_), slot_(device.take()) {}
 
     ~Lease() override {
       // Only a call that has already failed leaves copies unfinished.
@@ -71,15 +74,18 @@ class CudaDevice final : public Device {
 
     void prepare() {
       if (slot_.memory) return;
-      check(cuda_.host_alloc(&slot_.memory, size, CudaFunctions::host_alloc_portable), "pinning memory for");
-      check(cuda_.stream_create(&slot_.stream, CudaFunctions::stream_non_blocking), "making a stream on");
+      check(cuda_.host_alloc(&slot_.memory, size, CudaFunctions::host_alloc_portable),
+            "pinning memory for");
+      check(cuda_.stream_create(&slot_.stream, CudaFunctions::stream_non_blocking),
+            "making a stream on");
     }
 
     std::byte* memory() override { return static_cast<std::byte*>(slot_.memory); }
 
     void copy(void* to, const void* from, std::size_t count) override {
       busy_ = true;
-      check(cuda_.memcpy_async(to, from, count, CudaFunctions::memcpy_default, slot_.stream), "a copy on");
+      check(cuda_.memcpy_async(to, from, count, CudaFunctions::memcpy_default, slot_.stream),
+            "a copy on");
     }
 
     void wait() override {

@@ -46,8 +46,8 @@ class Placement {
     map.for_each([&](std::string_view from, std::string_view to) {
       const DeviceName target = checked(to);
       if (const int present = count(target.type); std::max(target.index, 0) >= present) {
-        fail(ErrorKind::invalid, {"the device '", to, "' was asked for, but this process has ", present,
-                                  " of that type"});
+        fail(ErrorKind::invalid, {"the device '", to, "' was asked for, but this process has ",
+                                  present, " of that type"});
       }
       asked_[from == DeviceMap::any ? DeviceMap::any : checked(from).str()] = target;
     });
@@ -76,7 +76,8 @@ class Placement {
   }
 
   const DeviceName& of_tensor(const Graph& graph, const TensorEntry& tensor) {
-    return tensor.buffer == no_index ? indexed(graph.device(tensor)) : of_buffer(graph, tensor.buffer);
+    return tensor.buffer == no_index ? indexed(graph.device(tensor))
+                                     : of_buffer(graph, tensor.buffer);
   }
 
  private:
@@ -126,7 +127,8 @@ class Placement {
         const Value key = graph.child(node, i);
         const Value value = graph.child(node, i + 1);
         const bool is_scalar = value.tag == Tag::tensor && graph.tensors[value.word].rank == 0;
-        if (is_scalar && key.tag == Tag::string && graph.string(key.index()) == "step") mark(value, true);
+        if (is_scalar && key.tag == Tag::string && graph.string(key.index()) == "step")
+          mark(value, true);
       }
       if (graph.type_name(node) == "torch.Generator") mark(graph.field(node, "state"), true);
     }
@@ -136,8 +138,11 @@ class Placement {
     }
     for (const Node& node : graph.nodes) {
       for (const char* table : {"parameters", "buffers"}) {
-        const Node* members = node.kind == Kind::module ? graph.node_of(graph.field(node, table), Kind::dict) : nullptr;
-        for (u32 i = 1; members && i < members->count; i += 2) mark(graph.child(*members, i), false);
+        const Node* members = node.kind == Kind::module
+                                  ? graph.node_of(graph.field(node, table), Kind::dict)
+                                  : nullptr;
+        for (u32 i = 1; members && i < members->count; i += 2)
+          mark(graph.child(*members, i), false);
       }
     }
   }

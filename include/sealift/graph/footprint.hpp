@@ -88,7 +88,8 @@ class DenseGather final : public Gather {
       const u64 i = offset / run;
       const u64 skip = offset % run;
       const u64 from = view_.run_begin(i);
-      const u64 whole = skip != 0 || device_ ? 0 : std::min(inner.count - i % inner.count, out.size() / run);
+      const u64 whole =
+          skip != 0 || device_ ? 0 : std::min(inner.count - i % inner.count, out.size() / run);
       const u64 size = whole != 0 ? whole * run : std::min<u64>(run - skip, out.size());
       if (whole == 0) window.read(out.data(), from + skip, size);
       if (whole != 0) copy_runs(out.data(), storage_ + from, whole, inner.step);
@@ -118,7 +119,8 @@ class DenseGather final : public Gather {
 class MaskedGather final : public Gather {
  public:
   /// `views` are sorted by their first byte.
-  MaskedGather(const std::byte* storage, Device* device, u64 begin, u64 end, std::vector<Footprint> views)
+  MaskedGather(const std::byte* storage, Device* device, u64 begin, u64 end,
+               std::vector<Footprint> views)
       : storage_(storage), device_(device), end_(end), begin_(begin), views_(std::move(views)) {}
 
   void fill(u64 offset, MutableByteSpan out) const override {
@@ -134,7 +136,7 @@ class MaskedGather final : public Gather {
  private:
   /// Copies what the `depth` inner loops reach from `at`, into the range that starts at `first`.
   static void copy(Window& window, const Footprint& view, std::size_t depth, u64 at, u64 first,
-            MutableByteSpan out) {
+                   MutableByteSpan out) {
     const u64 last = first + out.size();
     if (depth == 0) {
       const u64 from = std::max(at, first);

@@ -43,11 +43,14 @@ class TensorSet {
                           std::ranges::find(source.shape, 0) == source.shape.end();
     if (has_data && !source.storage) fail(ErrorKind::invalid, {"a tensor's memory has been freed"});
     if (has_data) {
-      views_.push_back({source.storage, source.accelerator, index, source.device, source.owner, no_index,
+      views_.push_back({source.storage, source.accelerator, index, source.device, source.owner,
+                        no_index,
                         Footprint(source.offset, source.item_size, source.shape, source.strides)});
     }
-    const bool is_empty = !has_data && (source.flags & (TensorEntry::meta | TensorEntry::composite)) == 0;
-    if (is_empty && builder_.graph().string(source.device) != "cpu") note_device(index, source.device);
+    const bool is_empty =
+        !has_data && (source.flags & (TensorEntry::meta | TensorEntry::composite)) == 0;
+    if (is_empty && builder_.graph().string(source.device) != "cpu")
+      note_device(index, source.device);
     return index;
   }
 
@@ -102,7 +105,8 @@ class TensorSet {
     const auto extras = builder_.open();
     const std::string_view names[] = {"", "device"};
     builder_.push({Tag::string, device});
-    builder_.tensor(tensor).extras = builder_.close(extras, Kind::record, builder_.record_type({names, 2})).index();
+    builder_.tensor(tensor).extras =
+        builder_.close(extras, Kind::record, builder_.record_type({names, 2})).index();
   }
 
   /// Places views whose spans touch. Those with gaps may still share no byte, as two columns.
@@ -190,7 +194,8 @@ class TensorSet {
       builder_.tensor(view->tensor).offset = view->footprint.begin - begin;
     }
     if (covered && begin == first.footprint.begin) {
-      groups_.push_back({end - begin, {first.storage + begin, nullptr, first.owner, first.accelerator}});
+      groups_.push_back(
+          {end - begin, {first.storage + begin, nullptr, first.owner, first.accelerator}});
       return;
     }
     std::vector<Footprint> footprints;

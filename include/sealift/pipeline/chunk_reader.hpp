@@ -21,8 +21,8 @@ class ChunkReader : Pinned {
  public:
   struct Job {
     u64 chunk;
-    std::byte* to;  ///< Null to check the chunk and keep nothing.
-    bool adopted;   ///< The chunk already lies at `to`.
+    std::byte* to;             ///< Null to check the chunk and keep nothing.
+    bool adopted;              ///< The chunk already lies at `to`.
     Device* device = nullptr;  ///< Where `to` is, unless that is host memory.
   };
 

@@ -31,6 +31,7 @@ class Decoder : Pinned {
   Budget& budget() { return budget_; }
 
   bool is_stream() const { return source_.is_stream(); }
+  u64 size() const { return source_.size(); }
 
   /// Whether load() would take the buffer over where it lies.
   bool can_adopt(u32 buffer) const { return adopt(buffer).data != nullptr; }
@@ -41,7 +42,8 @@ class Decoder : Pinned {
     return source_.peek(chunks_.layout.chunks[chunks_.layout.first_chunk[buffer]].offset, 1);
   }
 
-  /// Reads a stream as far as its first tensor, so that the tensors can still go straight to a device.
+  /// Reads a stream as far as its first tensor, so that the tensors can still go straight to a
+  /// device.
   SEALIFT_COLD void read_stream_before_tensors() {
     auto end = static_cast<u32>(graph().buffers.size());
     for (const TensorEntry& tensor : graph().tensors) end = std::min(end, tensor.buffer);
@@ -111,9 +113,11 @@ class Decoder : Pinned {
     Table<Request> uploads;
     for (const Request& request : requests) {
       const std::byte* loaded = buffers_[request.buffer].block.data;
-      if (!loaded) is_in_stream(request.buffer) ? streamed.push_back(request) : add_jobs(jobs, request);
+      if (!loaded)
+        is_in_stream(request.buffer) ? streamed.push_back(request) : add_jobs(jobs, request);
       if (loaded && request.device) uploads.push_back(request);
-      if (loaded && !request.device) std::memcpy(request.to, loaded, graph().buffers[request.buffer].size);
+      if (loaded && !request.device)
+        std::memcpy(request.to, loaded, graph().buffers[request.buffer].size);
     }
     if (!streamed.empty()) finish_stream(streamed);
     if (!uploads.empty()) upload(uploads);
@@ -158,7 +162,9 @@ class Decoder : Pinned {
     bool wanted = false;
   };
 
-  bool is_in_stream(u32 buffer) const { return is_stream() && !stream_ended_ && buffer >= streamed_; }
+  bool is_in_stream(u32 buffer) const {
+    return is_stream() && !stream_ended_ && buffer >= streamed_;
+  }
 
   SEALIFT_COLD void stream_buffers(Rows<Request> requests, u32 end) {
     const u32 first = std::exchange(streamed_, end);
@@ -329,7 +335,8 @@ class Decoder : Pinned {
     buffers_[buffer].seen = true;
     const u64 first = chunks_.layout.first_chunk[buffer];
     for (u64 i = 0; i < chunk_count(graph().buffers[buffer].size); ++i) {
-      jobs.push_back({first + i, to ? to + i * chunk_size : nullptr, buffers_[buffer].adopted, device});
+      jobs.push_back(
+          {first + i, to ? to + i * chunk_size : nullptr, buffers_[buffer].adopted, device});
     }
   }
 

@@ -114,8 +114,8 @@ class Encoder : Pinned {
   bool is_borrowed(const Chunk& chunk) const {
     if (chunk.header_size != 0 || borrow_ == Borrow::nothing) return false;
     const Payload& payload = builder_.payload(chunk.buffer);
-    return graph_.buffers[chunk.buffer].size >= large_buffer && !payload.gather && !payload.device &&
-           (borrow_ == Borrow::any || payload.owner != no_index);
+    return graph_.buffers[chunk.buffer].size >= large_buffer && !payload.gather &&
+           !payload.device && (borrow_ == Borrow::any || payload.owner != no_index);
   }
 
   const Payload& payload_of(const Chunk& chunk) const {
@@ -183,7 +183,8 @@ class Encoder : Pinned {
       const Chunk& first = layout_.chunks[i];
       if (!staged_from(first)) continue;
       u64 size = first.size;
-      while (i + 1 < task.last && layout_.chunks[i + 1].buffer == first.buffer) size += layout_.chunks[++i].size;
+      while (i + 1 < task.last && layout_.chunks[i + 1].buffer == first.buffer)
+        size += layout_.chunks[++i].size;
       stage->copy(to, payload_of(first).data + first.start, size);
       to += round_up(size, alignment);
     }
@@ -192,7 +193,9 @@ class Encoder : Pinned {
 
   SEALIFT_COLD void render_all(std::byte* out) {
     Crew::run(tasks_.size(), threads_, uses_devices_, [&](Crew& crew) {
-      take_tasks(crew, [&](std::size_t i, Coder& coder) { render(tasks_[i], out + tasks_[i].rendered_offset, coder); });
+      take_tasks(crew, [&](std::size_t i, Coder& coder) {
+        render(tasks_[i], out + tasks_[i].rendered_offset, coder);
+      });
     });
     write_trailer(out + rendered_size_);
   }
@@ -221,7 +224,8 @@ class Encoder : Pinned {
   ByteSpan contents(const Chunk& chunk, std::byte* spare, Coder& coder) const {
     const Payload& payload = payload_of(chunk);
     if (staged_from(chunk)) {
-      return {std::exchange(coder.staged, coder.staged + round_up(chunk.size, alignment)), chunk.size};
+      return {std::exchange(coder.staged, coder.staged + round_up(chunk.size, alignment)),
+              chunk.size};
     }
     if (!payload.gather) return {payload.data + chunk.start, chunk.size};
     payload.gather->fill(chunk.start, {spare, chunk.size});

@@ -75,7 +75,8 @@ LateStream& queue_of(cudaStream_t stream) {
 cudaError_t enqueue(cudaStream_t stream, std::function<void()> work) {
   return act([&](LateCuda& state) {
     if (queue_of(stream).queued.empty()) ++runtime().unfinished_streams;
-    state.most_unfinished_streams = std::max(state.most_unfinished_streams, runtime().unfinished_streams);
+    state.most_unfinished_streams =
+        std::max(state.most_unfinished_streams, runtime().unfinished_streams);
     ++state.unfinished;
     queue_of(stream).queued.push_back(std::move(work));
   });
@@ -98,13 +99,15 @@ cudaError_t cudaGetDevice(int* ordinal) {
 }
 
 cudaError_t cudaSetDevice(int ordinal) {
-  if (ordinal < 0 || ordinal >= late_cuda()->device_count) return last_error = cudaErrorInvalidValue;
+  if (ordinal < 0 || ordinal >= late_cuda()->device_count)
+    return last_error = cudaErrorInvalidValue;
   return act([&](LateCuda&) { current = ordinal; });
 }
 
 cudaError_t cudaMalloc(void** memory, std::size_t size) {
   return call([&](LateCuda& state) {
-    if (static_cast<long>(size) > state.device_capacity - state.device_bytes) return cudaErrorMemoryAllocation;
+    if (static_cast<long>(size) > state.device_capacity - state.device_bytes)
+      return cudaErrorMemoryAllocation;
     state.device_bytes += static_cast<long>(size);
     state.contexts |= 1L << current;
     *memory = ::mmap(nullptr, 2 * paged(size), PROT_NONE, MAP_PRIVATE | MAP_ANON, -1, 0);
@@ -163,7 +166,8 @@ cudaError_t cudaMemcpy(void* to, const void* from, std::size_t size, cudaMemcpyK
   return act([&](LateCuda&) { std::memcpy(real(to, size), real(from, size), size); });
 }
 
-cudaError_t cudaMemcpyAsync(void* to, const void* from, std::size_t size, cudaMemcpyKind /*kind*/, cudaStream_t stream) {
+cudaError_t cudaMemcpyAsync(void* to, const void* from, std::size_t size, cudaMemcpyKind /*kind*/,
+                            cudaStream_t stream) {
   return enqueue(stream, [=] {
     ++late_cuda()->copies;
     std::memcpy(real(to, size), real(from, size), size);

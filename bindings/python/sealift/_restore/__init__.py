@@ -5,7 +5,7 @@ from typing import Any
 
 from .. import _core, _files
 from .._parts import Parts
-from .._policy import Policy
+from .._policy import Device, Policy
 from .._reading import read
 from .plan import RestorePlan, RestoreReport
 
@@ -18,6 +18,7 @@ def restore(
     *,
     at: str = "",
     strict: bool = True,
+    device: Device = None,
     allow: Iterable[Any] = (),
     trusted: bool = False,
     verify: bool = True,
@@ -26,8 +27,8 @@ def restore(
 
     `source` is a path, a binary file, bytes or frames; `at` picks a part of it, such as "model".
     If anything doesn't fit, one error lists it all and the target is unchanged. With
-    `strict=False` the rest is restored, and the report has that list. `allow` and `trusted` apply
-    to the plain values that are replaced.
+    `strict=False` the rest is restored, and the report has that list. The target stays on its devices;
+    `device`, `allow` and `trusted` apply to what is made anew.
     """
 
     def work(message: _core.Message) -> RestoreReport:
@@ -41,5 +42,5 @@ def restore(
 
     # A file is mapped, so that a model's weights are never in memory twice.
     mapped = _files.is_path(source)
-    policy = Policy(allow, trusted)
+    policy = Policy(allow, trusted, device)
     return read(source, _files.any_source, work, policy, mapped, verify, 0, "restore from")

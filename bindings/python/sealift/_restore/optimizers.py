@@ -9,7 +9,7 @@ import torch
 from .. import _core
 from .._forms import Kind
 from .._parts import NONE, Part, join
-from .._torch.optimizers import Optimizer, algorithm
+from .._torch.optimizers import Optimizer, algorithm, fit_to_devices
 from . import tensors
 from .plan import RestorePlan
 
@@ -156,3 +156,4 @@ def _load(
                 loaded[key] = value
             elif isinstance(value, torch.Tensor) and now is not None and now.dtype != value.dtype:
                 loaded[key] = value.to(now.device)
+    fit_to_devices(optimizer)

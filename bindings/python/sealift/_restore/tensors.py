@@ -5,7 +5,7 @@ from typing import Any
 import torch
 from torch import nn
 
-from .._forms import Kind
+from .._forms import Kind, Memory
 from .._parts import Part
 from .._torch.tensors import REQUIRES_GRAD
 from .plan import RestorePlan
@@ -19,7 +19,7 @@ def is_meta(value: Any) -> bool:
 
 def values(plan: RestorePlan, parts: list[Part]) -> list[Any]:
     """Tensors that may point into the mapped file: to be copied, and never kept."""
-    return plan.parts.message.build(parts, False, True)
+    return plan.parts.message.build(parts, False, Memory.BORROWED)
 
 
 def dtype_problem(live: torch.Tensor, saved: Any) -> str | None:

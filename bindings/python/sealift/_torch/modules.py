@@ -126,13 +126,14 @@ def script_module_form(module: Any) -> Form:
     """The tensors stay outside TorchScript's archive, so that they keep their identity."""
     tensors = dict(module.named_parameters(remove_duplicate=False))
     tensors |= module.named_buffers(remove_duplicate=False)
+    device = next((tensor.device for tensor in tensors.values()), None)  # For its constants.
     hollow = types.SimpleNamespace(_c=copy.deepcopy(module._c))
     _bind(hollow, {name: torch.empty(0, device="cpu") for name in tensors})
-    return Reduced((make_script_module, (hollow._c.save_to_buffer(), tensors)))
+    return Reduced((make_script_module, (hollow._c.save_to_buffer(), tensors, device)))
 
 
-def make_script_module(archive: bytes, tensors: dict[str, torch.Tensor]) -> Any:
+def make_script_module(archive: bytes, tensors: dict[str, torch.Tensor], device: Any) -> Any:
     load: Any = torch.jit.load
-    module = load(io.BytesIO(archive))
+    module = load(io.BytesIO(archive), map_location=device)
     _bind(module, tensors)
     return module

@@ -66,8 +66,22 @@ def fill_optimizer(optimizer: Any, saved: tuple[dict[str, Any], bool]) -> None:
         raise TypeError("an optimizer's state needs an optimizer")
     state, is_scheduled = saved
     optimizer.__setstate__(state)
+    fit_to_devices(optimizer)
     if is_scheduled:
         _report_steps(optimizer)
+
+
+def fit_to_devices(optimizer: Optimizer) -> None:
+    """Some options say where the step counters must be, and one exists only for accelerators."""
+    for group in getattr(optimizer, "param_groups", ()):
+        if group.get("capturable") and all(parameter.is_cpu for parameter in group["params"]):
+            group["capturable"] = optimizer.defaults["capturable"] = False
+            if group.get("foreach") and isinstance(group["lr"], torch.Tensor):
+                group["foreach"] = None  # It takes a tensor as the rate only when capturable.
+        for parameter in group["params"] if group.get("fused") or group.get("capturable") else ():
+            state = optimizer.state.get(parameter, {})
+            if isinstance(state.get("step"), torch.Tensor):
+                state["step"] = state["step"].to(parameter.device)
 
 
 def _report_steps(optimizer: Any) -> None:

@@ -15,7 +15,6 @@ _REPARAMETRIZERS = ("parametrize", "parametrizations", "prune", "weight_norm", "
 _OPTIMIZERS = (torch.optim.Optimizer, torch.optim.lr_scheduler.LRScheduler)
 _NAMED = {
     ("torch", "Size"): Use.CALLED,
-    ("torch", "device"): Use.CALLED,
     ("torch.nn.parameter", "UninitializedParameter"): Use.CALLED,
     ("torch.nn.parameter", "UninitializedBuffer"): Use.CALLED,
     ("torch.nn.modules.module", "_WrappedHook"): Use.FILLED,

@@ -6,13 +6,13 @@ from typing import Any, NamedTuple
 import torch
 
 from .._errors import DamagedError, Error, UnsupportedError, printable
+from . import devices
 
 EXCHANGE_API = getattr(torch.Tensor, "__dlpack_c_exchange_api__", None)
 if EXCHANGE_API is None:
     raise UnsupportedError(f"sealift needs torch 2.10 or later, but this is {torch.__version__}")
 VERSION = str(torch.__version__)
 CPU = torch.device("cpu")
-META = torch.device("meta")
 Parameter = torch.nn.Parameter
 empty_strided = torch.empty_strided
 
@@ -43,10 +43,10 @@ class Description(NamedTuple):
     extras: dict[str, Any]
 
 
-def describe(tensor: torch.Tensor, host_copies: dict[int, Any]) -> Description:
+def describe(tensor: torch.Tensor) -> Description:
     with torch._C.DisableTorchFunctionSubclass():
         flags = REQUIRES_GRAD * tensor.requires_grad | PARAMETER * isinstance(tensor, Parameter)
-        device, dtype, extras = str(tensor.device), tensor.dtype, _attachments(tensor)
+        device, dtype, extras = devices.name_of(tensor), tensor.dtype, _attachments(tensor)
         if tensor.layout != torch.strided or tensor.is_quantized or tensor.is_nested:
             shape = () if tensor.is_nested else tuple(tensor.shape)
             dims, extras = shape + (0,) * len(shape), _parts(tensor) | extras
@@ -56,21 +56,13 @@ def describe(tensor: torch.Tensor, host_copies: dict[int, Any]) -> Description:
         )
         if tensor._is_zerotensor():
             tensor = torch.zeros_like(tensor.detach())
-        storage = None if tensor.is_meta or tensor.numel() == 0 else _on_host(tensor, host_copies)
+        storage = None if tensor.is_meta or tensor.numel() == 0 else tensor.untyped_storage()
+        if extras and storage is None and not tensor.is_meta:
+            extras["device"] = device  # These extras replace the ones that would have said so.
         dims = (*tensor.shape, *tensor.stride())
         return Description(
             dims, flags, device, dtype, storage, int(tensor.storage_offset()), extras
         )
-
-
-def _on_host(tensor: torch.Tensor, host_copies: dict[int, Any]) -> Any:
-    """One copy for each storage, so that its views stay views."""
-    storage: Any = tensor.untyped_storage()
-    if tensor.is_cpu:
-        return storage
-    if storage._cdata not in host_copies:
-        host_copies[storage._cdata] = storage, storage.cpu()
-    return host_copies[storage._cdata][1]
 
 
 def _attachments(tensor: Any) -> dict[str, Any]:
@@ -141,8 +133,8 @@ def dtype_named(name: str, item_size: int, is_composite: bool, writer: str) -> t
     return dtype
 
 
-def new_storage(size: int) -> Any:
-    return torch.empty(size, dtype=torch.uint8, device=CPU).untyped_storage()
+def new_storage(size: int, device: torch.device) -> Any:
+    return torch.empty(size, dtype=torch.uint8, device=device).untyped_storage()
 
 
 def storage_on(memory: memoryview) -> Any:

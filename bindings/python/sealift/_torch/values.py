@@ -4,6 +4,7 @@ from typing import Any
 
 import torch
 
+from .. import _core
 from .._code.origins import imported
 from .._forms import Form, Kind, Record, Reduced, reduced
 from .tensors import view
@@ -18,7 +19,12 @@ def constant_form(value: Any) -> Form:
 
 
 def device_form(device: torch.device) -> Form:
-    return Reduced((torch.device, (str(device),)), str(device))
+    return Reduced((make_device, (str(device),)), str(device))
+
+
+def make_device(placement: _core.Placement, name: str) -> torch.device:
+    """The policy supplies the first argument."""
+    return torch.device(placement.of_device(name))
 
 
 def size_form(size: torch.Size) -> Form:
@@ -31,8 +37,12 @@ def generator_form(generator: torch.Generator) -> Form:
     return Record(Kind.RECORD, GENERATOR, fields)
 
 
-def make_generator(fields: dict[str, Any]) -> torch.Generator:
-    return torch.Generator(fields["device"]).set_state(fields["state"])
+def make_generator(placement: _core.Placement, fields: dict[str, Any]) -> torch.Generator:
+    generator, state = torch.Generator(placement.of_generator(fields["device"])), fields["state"]
+    if generator.device.type == fields["device"].partition(":")[0]:
+        return generator.set_state(state)
+    # Another type's state cannot be continued, but starts with its seed.
+    return generator.manual_seed(int.from_bytes(bytes(state[:8].tolist()), "little"))
 
 
 def storage_form(storage: Any) -> Form:
