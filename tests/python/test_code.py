@@ -107,6 +107,41 @@ def test_one_class_stays_one_class_and_its_data_is_current(worker):
     assert worker(lambda new: (type(new) is type(sys.kept[-1]), new.up()), Looks()) == (True, 4)
 
 
+LEVEL = 1
+HEARD = []
+
+
+class Reads:
+    def level(self):
+        return LEVEL
+
+
+class Appends:
+    def speak(self):
+        HEARD.append(1)
+
+
+def test_a_class_that_was_received_before_shares_the_globals_of_each_task(worker):
+    def assign(one, level):
+        global LEVEL
+        LEVEL = level or LEVEL
+        keep(one)
+        return one.level(), type(one) is type(sys.kept[-2])
+
+    def listen(one):
+        keep(one)
+        one.speak()
+        return len(HEARD)
+
+    worker(keep, Reads())
+    assert [worker(assign, Reads(), level) for level in (7, 9, None)] == [
+        (7, True),
+        (9, True),
+        (1, True),
+    ]
+    assert [worker(listen, Appends()) for _ in range(2)] == [1, 1]
+
+
 def test_a_notebook_that_redefines_code_sends_the_new_code(worker):
     from IPython.core.interactiveshell import InteractiveShell
 
@@ -314,9 +349,18 @@ def test_the_running_code_travels_when_its_file_has_been_edited(script, other_py
 
 
 SECRETS = """
-    import os, settings
+    import dataclasses, os, settings
     TOKEN, DATA, LIMIT = "hf_" + "abc" * 4, [1.5] * 100, 7
+    @dataclasses.dataclass
+    class Options:
+        token: str = TOKEN
+    class CFG:
+        key = TOKEN
+        size = "large"
     class Client:
+        def headers(self, headers={"Authorization": TOKEN}): return len(headers)
+        def branch(self, token=TOKEN): return isinstance(token, str)
+        def options(self): return CFG.size + Options().token
         def limit(self): return LIMIT
         def token(self): return TOKEN  # Once hf_inacomment.
         def data(self): return DATA[0]
@@ -326,7 +370,7 @@ SECRETS = """
 """
 USE_SECRETS = """
     client = sealift.load(PATH, trusted=True)
-    for name in ("limit", "token", "data", "key", "default", "environment"):
+    for name in "limit token data key default environment headers branch options".split():
         try:
             print(getattr(client, name)())
         except sealift.LeftOutError as error:
@@ -340,8 +384,24 @@ def test_a_file_holds_globals_only_when_asked(script, path, capture):
     save = f"    sealift.save(Client(), PATH, capture_globals={capture})"
     script(SECRETS + save, files={"settings.py": "KEY = 'hf_key'"}, env={"SECRET": "hf_env"})
     assert (b"hf_" in path.read_bytes()) == capture
-    kept = ["7", "hf_abcabcabcabc", "1.5", "hf_key", "rhf_abcabcabcabc", "hf_env"]
-    left_out = ["7", *(f"lacks'{name}'" for name in ("TOKEN", "DATA", "KEY", "token", "token"))]
+    kept = [
+        "7",
+        "hf_abcabcabcabc",
+        "1.5",
+        "hf_key",
+        "rhf_abcabcabcabc",
+        "hf_env",
+        "1",
+        "True",
+        "largehf_abcabcabcabc",
+    ]
+    left_out = [
+        "7",
+        *(
+            f"lacks'{name}'"
+            for name in ("TOKEN", "DATA", "KEY", "token", "token", "headers", "token", "token")
+        ),
+    ]
     assert script(USE_SECRETS, folder="receiver").split() == (kept if capture else left_out)
 
 

@@ -176,6 +176,23 @@ def test_nesting_works_up_to_the_limit_and_is_refused_past_it(wrap, unwrap, dept
         sealift.dumps(nest(depth + 2, wrap))
 
 
+def test_a_thread_with_a_small_stack_gets_an_error_for_deep_nesting(script):
+    code = """
+        import functools, threading, types
+        deep = functools.reduce(lambda x, _: types.SimpleNamespace(x=x), range(1400), None)
+        data = sealift.dumps(deep)
+        def attempt():
+            for call in (lambda: sealift.dumps(deep), lambda: sealift.loads(data)):
+                try:
+                    call()
+                except sealift.LimitError as error:
+                    print(str(error).endswith("this thread's stack"))
+        threading.stack_size(256 << 10)
+        threading.Thread(target=attempt).start()
+    """
+    assert script(code).split() == ["True", "True"]
+
+
 def test_the_same_value_gives_the_same_bytes_in_every_process(script):
     code = "print(sealift.dumps({'a': {'x', 'y', 'z', 'w'}, 'b': [1.5, range(3)]}).hex())"
     assert script(code, env={"PYTHONHASHSEED": "1"}) == script(code, env={"PYTHONHASHSEED": "2"})
@@ -217,6 +234,7 @@ def test_unusual_numpy_objects_arrive_with_trust():
     assert loaded[0].tolist() == [1, None]
     assert loaded[1].random() == generator.random()
     assert loaded[2].itemsize == 16
+    assert copied(np.rec.array([(1, 2.5)], names="a,b"), trusted=True)[0].b == 2.5
 
 
 def test_large_arrays_and_bytes_go_out_of_band():

@@ -11,12 +11,12 @@ import weakref
 
 import pytest
 import torch
-from support import assert_same_state, copied, mlp, train
 from torch import nn
 
 import sealift
 from sealift._forms import Kind, Plan, Record, Way
 from sealift._torch import devices, plans, tensors
+from support import assert_same_state, copied, mlp, train
 
 LATE_CUDA = pathlib.Path(os.environ.get("SEALIFT_BUILD", ""), "tests/device/liblate_cuda.so")
 FIELDS = "device_count calls_until_failure device_capacity calls copies waits unfinished"
@@ -44,7 +44,7 @@ def tagged(device):
 
 @pytest.fixture
 def cuda(monkeypatch):
-    """Two GPUs, of which the second is current. Their memory is the CPU's, and copies finish late."""
+    """Two GPUs, the second one current. Their memory is the CPU's, and copies finish late."""
     if not LATE_CUDA.exists():
         pytest.skip("needs the C++ build")
     library = ctypes.CDLL(LATE_CUDA)

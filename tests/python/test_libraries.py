@@ -2,6 +2,7 @@
 
 import io
 import pickle
+import threading
 
 import pytest
 import torch
@@ -82,6 +83,25 @@ def test_nested_pickles_join_the_graph(worker):
     assert len(sealift.dumps(holder)) < 200_000
     assert worker(lambda one: one.second is one.first.weight, holder)
     assert type(copied(holder, trusted=True).first) is Layer
+
+
+class Toggling:
+    def __getstate__(self):
+        lock = vars(self.model).pop("lock")
+        data = pickle.dumps(self.model.eval())
+        self.model.train().lock = lock
+        return data
+
+    def __setstate__(self, data):
+        self.model = pickle.loads(data)
+
+
+def test_a_nested_part_arrives_as_it_was_when_it_was_pickled(worker):
+    holder = Toggling()
+    holder.model = Layer(1, 1)
+    holder.model.lock = threading.Lock()
+    assert worker(lambda one: one.model.training, holder) is False
+    assert holder.model.training
 
 
 @pytest.mark.parametrize("name", ["resnet18", "mobilenet_v3_small", "swin_t", "convnext_tiny"])

@@ -172,6 +172,35 @@ def test_a_new_hook_does_not_replace_a_loaded_one(script, path):
     assert script(code) == "1001"
 
 
+class Student(nn.Module):
+    def __init__(self, as_tuple):
+        super().__init__()
+        self.body, self.teacher, self.as_tuple = linear(), linear(), as_tuple
+        self.teacher.token, self.teacher.lock = "hf_secret".upper(), threading.Lock()
+
+    def __getstate__(self):
+        state = vars(self) | {"_modules": {"body": self.body}}
+        return (state,) if self.as_tuple else state
+
+    def __setstate__(self, state):
+        super().__setstate__(state[0] if isinstance(state, tuple) else state)
+
+
+@pytest.mark.parametrize("as_tuple", [False, True])
+def test_a_child_that_a_modules_own_state_drops_is_not_saved(as_tuple):
+    student = Student(as_tuple)
+    data = sealift.dumps(student)
+    assert b"HF_SECRET" not in data
+    assert list(sealift.loads(data, trusted=True).state_dict()) == ["body.weight", "body.bias"]
+    assert_same_tensor(sealift.load_state_dict(data)["body.bias"], student.body.bias)
+
+
+def test_a_hook_on_a_compiled_wrapper_is_kept():
+    compiled = torch.compile(linear(), backend="eager")
+    compiled.register_forward_hook(lambda *args: "hooked")
+    assert copied(compiled, trusted=True)(BATCH) == "hooked"
+
+
 def test_an_error_gives_the_attribute_path():
     encoder = nn.ModuleDict({"layers": nn.ModuleList(linear() for _ in range(4))})
     encoder.layers[3].lock = threading.Lock()

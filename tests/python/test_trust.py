@@ -1,8 +1,10 @@
 import argparse
 import collections
+import contextlib
 import copyreg
 import dataclasses
 import enum
+import fractions
 import functools
 import os
 import pathlib
@@ -15,12 +17,13 @@ import torch
 from torch import nn
 
 import sealift
+from sealift._forms import Kind, Record
 from support import copied, mlp
 
 OWN_MODEL = """
     import argparse, dataclasses, enum, pathlib, numpy, torch
     from torch import nn
-    TOKEN = "secret"
+    TOKEN, SEED = "secret", __import__("os").getpid()
     class Act(enum.Enum):
         RELU = "relu"
     @dataclasses.dataclass
@@ -29,7 +32,8 @@ OWN_MODEL = """
     def scale(x):
         return x * 2
     class Net(nn.Module):
-        def __init__(self):
+        seed = SEED
+        def __init__(self, seed=SEED):
             super().__init__()
             self.config, self.layer = Config(), nn.Linear(1, 1)
         def forward(self, x):
@@ -55,7 +59,6 @@ def test_a_script_reloads_its_own_model_only_while_it_has_the_same_code(script):
 
     script(OWN_MODEL + SAVE)
     assert load(OWN_MODEL) == "True True 0.5"
-    assert load(OWN_MODEL, "trusted=True") == "True True 0.5"
     commented = OWN_MODEL.replace(
         "return x * 2", '"Doubles."\n\n        return (x\n * 2)  # Twice.'
     )
@@ -117,6 +120,103 @@ def test_nothing_from_a_message_runs_by_default(tmp_path):
     assert not marker.exists()
     copied(attacks(marker)[0], trusted=True)
     assert marker.exists()
+
+
+@dataclasses.dataclass
+class Touching:
+    path: pathlib.Path
+
+    def __post_init__(self):
+        self.path.touch()
+
+
+def lures(bait):
+    """Messages of reviewed parts alone, with `bait` where a loading hook would call it."""
+    from sealift._torch import modules
+
+    def with_attributes(made, **attributes):
+        vars(made).update(attributes)
+        return made
+
+    def adam(**attributes):
+        return with_attributes(torch.optim.Adam(mlp().parameters()), **attributes)
+
+    mapping = types.SimpleNamespace(keys=bait, items=bait, setdefault=bait, get=bait)
+    tagged = with_attributes(torch.ones(1), to=bait, tolist=bait, narrow=bait)
+    fused = adam()
+    fused.param_groups[0]["fused"] = True
+    fused.state[fused.param_groups[0]["params"][0]]["step"] = tagged
+    return [
+        Call(collections.OrderedDict, (mapping,)),
+        Call(collections.defaultdict, (list, mapping)),
+        Call(modules.fill_attributes, (nn.Module(), mapping)),
+        Call(modules.fill_parametrized, (with_attributes(nn.Module(), __setstate__=bait), ([], 1))),
+        Call(copyreg.__newobj__, (nn.Softmax,), mapping),
+        Call(copyreg.__newobj__, (argparse.Namespace,), (mapping, mapping)),
+        Call(copyreg.__newobj__, (torch.optim.Adam,), {"_patch_step_function": bait}),
+        Record(Kind.RECORD, "torch.Generator", {"device": "cuda", "state": tagged}),
+        adam(_patch_step_function=bait, profile_hook_step=bait),
+        Call(
+            copyreg.__newobj__, (nn.GRU,), nn.GRU(1, 1).__getstate__() | {"_all_weights": mapping}
+        ),
+        fused,
+    ]
+
+
+@pytest.mark.parametrize("writer", [torch.__version__, "2.1.0"])
+def test_a_load_never_calls_what_a_message_holds(tmp_path, monkeypatch, writer):
+    marker = tmp_path / "ran"
+    monkeypatch.setattr("sealift._torch.tensors.VERSION", str(writer))
+    for lure in lures(functools.partial(Touching, marker)):
+        data = sealift.dumps({"_extra_state": lure})
+        for read in (
+            sealift.loads,
+            sealift.load_state_dict,
+            functools.partial(sealift.restore, {}),
+        ):
+            with contextlib.suppress(sealift.Error):
+                read(data)
+            assert not marker.exists(), lure
+    with pytest.raises(sealift.Error):
+        copied(lures(functools.partial(Touching, marker))[0], trusted=True)
+    assert marker.exists()
+
+
+def test_restore_hands_nothing_callable_to_the_target():
+    data = sealift.dumps({"epoch": types.SimpleNamespace(keys=torch.relu)})
+    with pytest.raises(sealift.UntrustedError, match=r"torch\.relu"):
+        sealift.restore({"epoch": 0}, data)
+
+
+def test_small_messages_cannot_crash_or_exhaust_the_reader():
+    from sealift._numpy import make_object_array, make_rng
+
+    handle = torch.utils.hooks.RemovableHandle(collections.OrderedDict())
+    handle.id = float("inf")
+    twister = np.random.RandomState(0).get_state(legacy=False)
+    twister["state"]["pos"] = 1 << 30
+    for message in (
+        handle,
+        Call(make_object_array, ((1,), b"x"), (1, (100_000,), np.dtype("O"), False, [1])),
+        Call(make_object_array, ((1 << 32,), b"")),
+        Call(make_rng, (twister, None, True)),
+        Call(fractions.Fraction, ("1e999999999",)),
+        Call(collections.deque, (range(1 << 40),)),
+    ):
+        with pytest.raises(sealift.Error):
+            copied(message)
+
+
+def test_common_checkpoint_entries_load_without_flags():
+    generator, legacy = np.random.default_rng(1), np.random.RandomState(2)
+    optimizer = torch.optim.SGD(mlp().parameters())
+    loaded = copied(
+        [torch.__version__, generator, legacy, torch.optim.swa_utils.SWALR(optimizer, 0.1)]
+    )
+    assert loaded[0] >= (2, 10)
+    assert loaded[1].spawn(1)[0].random() == generator.spawn(1)[0].random()
+    assert (loaded[1].random(), loaded[2].normal()) == (generator.random(), legacy.normal())
+    assert loaded[3].anneal_epochs == 10
 
 
 def test_a_safe_builder_does_not_make_pointers_from_bytes():
@@ -279,6 +379,9 @@ def test_a_registered_dataclass_may_gain_fields_with_defaults():
     data = sealift.dumps(define("lr", "steps")(0.1, 5))
     newer = define("steps", "lr", ("decay", float, 0.5))
     assert sealift.loads(data) == newer(5, 0.1, 0.5)
+    derived = newer(1, 2)
+    derived.total = 3
+    assert copied(derived).total == 3
     define("lr", "epochs")
     with pytest.raises(sealift.MismatchError, match="no field steps; the message lacks epochs"):
         sealift.loads(data)

@@ -12,16 +12,16 @@ class BufferLoader {
  public:
   /// What memory a tensor gets.
   enum class Use : u8 {
-    owned,     ///< Its own, on the device that the policy's placement gives.
+    owned,     ///< Its own, on the device that the assembler's placement gives.
     adopted,   ///< The same, but the source's memory if the source allows it.
     borrowed,  ///< As `adopted`, and on the host.
   };
 
-  BufferLoader(Decoder& decoder, nb::handle policy)
+  BufferLoader(Decoder& decoder, nb::handle assembler)
       : decoder_(decoder),
         graph_(decoder.graph()),
-        policy_(policy),
-        moves_(nb::cast<bool>(policy.attr("moves"))),
+        assembler_(assembler),
+        moves_(nb::cast<bool>(assembler.attr("moves"))),
         buffers_(graph_.buffers.size()) {
     for (const TensorEntry& tensor : graph_.tensors) {
       if (tensor.buffer != no_index) ++buffers_[tensor.buffer].views;
@@ -169,10 +169,10 @@ class BufferLoader {
     request(saved.buffer, owner, data, accelerator);
   }
 
-  /// The result lives as long as the policy.
+  /// The result lives as long as the assembler.
   const DeviceName& place_of(const TensorEntry& saved) {
     if (!moves_ && graph_.device(saved) == "cpu") return cpu_;
-    return nb::cast<Placement&>(attribute(policy_, SEALIFT_NAME("placement")))
+    return nb::cast<Placement&>(attribute(assembler_, SEALIFT_NAME("placement")))
         .of_tensor(graph_, saved);
   }
 
@@ -203,7 +203,7 @@ class BufferLoader {
 
   Decoder& decoder_;
   const Graph& graph_;
-  nb::handle policy_;
+  nb::handle assembler_;
   bool moves_;  ///< Whether the caller has asked for devices.
   const DeviceName cpu_{"cpu"};
   std::map<const DeviceName*, nb::object> devices_;

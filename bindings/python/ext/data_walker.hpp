@@ -74,6 +74,7 @@ class DataWalker : public Pinned {
     if (steps_.size() >= max_nesting) {
       fail(ErrorKind::limit, {"containers and objects nest more than ", max_nesting, " deep"});
     }
+    check_stack(steps_.size());
     if (++entered_ % 65536 == 0) check(PyErr_CheckSignals());
     steps_.push_back({});
   }

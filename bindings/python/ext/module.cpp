@@ -30,6 +30,15 @@ nb::object as_bytes(Encoder& encoder) {
   return nb::steal(bytes);
 }
 
+u64 outline(const Graph& graph) {
+  const auto is_code = [](const Node& node) { return node.kind == Kind::code; };
+  if (graph.tensors.empty() && std::ranges::none_of(graph.nodes, is_code)) return 0;
+  const Manifest manifest(graph);
+  Table<std::byte> bytes;
+  manifest.fill(0, {bytes.extend(manifest.size()), manifest.size()});
+  return hash(bytes.data(), bytes.size());
+}
+
 nb::object as_frames(Encoder& encoder) {
   Message message;
   {
@@ -44,6 +53,7 @@ nb::object as_frames(Encoder& encoder) {
 }
 
 /// `to` is `bytes` or `list` for a result of that type, a path as bytes, or a file's write method.
+/// With `int`, the result is a hash of all but the buffers' bytes; 0 if there is no tensor or code.
 nb::object write(nb::handle object, nb::handle reducer, nb::handle to, std::string_view codec,
                  bool checksum) {
   Builder builder;
@@ -58,6 +68,8 @@ nb::object write(nb::handle object, nb::handle reducer, nb::handle to, std::stri
       throw;
     }
   }
+  if (nb::cast<bool>(reducer.attr("assigns_globals"))) builder.note("assigns_globals", "yes");
+  if (to.is(nb::handle(&PyLong_Type))) return nb::int_(outline(builder.graph()));
   const bool is_file_object = !PyBytes_Check(to.ptr()) && !PyType_Check(to.ptr());
   Encoder encoder(builder, {codec, nullptr, checksum, is_file_object ? 1U : 0U});
   if (to.is(nb::handle(&PyBytes_Type))) return as_bytes(encoder);

@@ -15,7 +15,9 @@ class ObjectBuilder : Pinned {
       : decoder_(decoder),
         graph_(decoder.graph()),
         policy_(std::move(policy)),
-        buffers_(decoder, policy_),
+        assembler_(policy_.attr("assembler")),
+        is_guarded_(nb::cast<bool>(assembler_.attr("is_guarded"))),
+        buffers_(decoder, assembler_),
         objects_(graph_.nodes.size()),
         tensors_(graph_.tensors.size()),
         strings_(graph_.string_bounds.size()) {}
@@ -33,7 +35,7 @@ class ObjectBuilder : Pinned {
     const NoCollection no_collection;
     whole_tensors_ = options.whole_tensors;
     Table<Value> wanted;
-    Survey(graph_, objects_, policy_).run(values, whole_tensors_, [&](Value value) {
+    Survey(graph_, objects_, surveyed_, policy_).run(values, whole_tensors_, [&](Value value) {
       wanted.push_back(value);
     });
     for (const Value value : wanted) buffers_.want(value, options.memory);
@@ -41,7 +43,7 @@ class ObjectBuilder : Pinned {
     nb::list built;
     for (const Value value : values) built.append(build(value));
     if (nb::len(hooked_modules_) != 0)
-      policy_.attr("reserve_hook_ids")(std::exchange(hooked_modules_, {}));
+      assembler_.attr("reserve_hook_ids")(std::exchange(hooked_modules_, {}));
     return built;
   }
 
@@ -91,6 +93,7 @@ class ObjectBuilder : Pinned {
   nb::object build_nested(Value value) {
     // Twice the writer's limit: a cycle through a tuple or a constructor is entered twice.
     if (++depth_ > 2 * max_nesting) fail(ErrorKind::limit, {"the message nests too deeply"});
+    check_stack(depth_);
     if (++built_ % 65536 == 0) check(PyErr_CheckSignals());
     const Value outer = std::exchange(failed_at_, value);
     nb::object made = value.tag == Tag::node
@@ -177,8 +180,8 @@ class ObjectBuilder : Pinned {
         return child(node, 0);
       case Kind::box:
         if (name.empty()) return child(node, 0);
-        return policy_.attr("unbox")(lenient_string(name), child(node, 0),
-                                     is_plain_record(graph_.child(node, 0)));
+        return assembler_.attr("unbox")(lenient_string(name), child(node, 0),
+                                        is_plain_record(graph_.child(node, 0)));
       case Kind::record:
         return build_record(node, known, [&](u32 i) { return child(node, i); });
       case Kind::packed:
@@ -200,7 +203,7 @@ class ObjectBuilder : Pinned {
 
   /// A C++ struct: an object of the class registered under its name, or else a dict.
   nb::object build_record(const Node& node, nb::object& known, FunctionRef<nb::object(u32)> field) {
-    const nb::object convert = policy_.attr("converter")(lenient_string(graph_.type_name(node)));
+    const nb::object convert = assembler_.attr("converter")(lenient_string(graph_.type_name(node)));
     nb::dict fields;
     if (convert.is_none()) known = fields;
     for (u32 i = 0; i < node.count; ++i)
@@ -279,11 +282,12 @@ class ObjectBuilder : Pinned {
         (has(type) && (!PyType_Check(maker.ptr()) || !as_type(maker)->tp_new))) {
       fail(ErrorKind::damaged, {"an object is malformed"});
     }
+    if (is_guarded_ && !has(type)) assembler_.attr("check_call")(maker, arguments);
     known = checked(has(type) ? as_type(maker)->tp_new(as_type(maker), arguments.ptr(), nullptr)
                               : PyObject_Call(maker.ptr(), arguments.ptr(), nullptr));
     const nb::object made = known;
-    if (has(items) || has(entries)) policy_.attr("check_container")(made);
-    if (has(items)) policy_.attr("extend")(made, child(node, items));
+    if (has(items) || has(entries)) assembler_.attr("check_container")(made);
+    if (has(items)) assembler_.attr("extend")(made, child(node, items));
     if (has(entries)) {
       const Node* pairs = graph_.node_of(graph_.child(node, entries), Kind::dict);
       for (u32 i = 0; pairs && i < pairs->count; i += 2) {
@@ -297,6 +301,8 @@ class ObjectBuilder : Pinned {
     const nb::object value = attributes && !objects_[saved.word]
                                  ? build_dict(*attributes, objects_[saved.word], true)
                                  : build(saved);
+    if (is_guarded_ && has(setter))
+      assembler_.attr("check_call")(child(node, setter), nb::make_tuple(made, value));
     has(setter) ? static_cast<void>(child(node, setter)(made, value)) : set_state(made, value);
     if (graph_.node_of(graph_.child(node, content), Kind::module)) note_hooks(made, value);
     return made;
@@ -309,14 +315,15 @@ class ObjectBuilder : Pinned {
   void set_state(nb::handle object, nb::handle value) {
     const auto key = reinterpret_cast<std::uintptr_t>(object.type().ptr());
     if (setter_index_[key] == no_index) {
-      setters_.emplace_back(nb::borrow(object.type()), policy_.attr("state_setter")(object.type()));
+      setters_.emplace_back(nb::borrow(object.type()),
+                            assembler_.attr("state_setter")(object.type()));
       setter_index_[key] = static_cast<u32>(setters_.size() - 1);
     }
     const nb::object set = setters_[setter_index_[key]].second;
     if (set.is_none() && PyDict_CheckExact(value.ptr())) {
       check(PyDict_Update(attribute(object, SEALIFT_NAME("__dict__")).ptr(), value.ptr()));
     } else {
-      (set.is_none() ? nb::object(policy_.attr("set_slots")) : set)(object, value);
+      (set.is_none() ? nb::object(assembler_.attr("set_slots")) : set)(object, value);
     }
   }
 
@@ -335,6 +342,9 @@ class ObjectBuilder : Pinned {
   Decoder& decoder_;
   const Graph& graph_;
   nb::object policy_;
+  nb::object assembler_;
+  bool is_guarded_;
+  Table<u8> surveyed_;
   BufferLoader buffers_;
   std::vector<nb::object> objects_;
   std::vector<nb::object> tensors_;

@@ -161,7 +161,8 @@ class ObjectWalker final : public DataWalker {
     const Value attributes =
         reduced ? write_contents(reduced, slots) : slots[state] = write_attributes(object);
     if (plan.is_module) {
-      slots[content] = write_module(object, plan);
+      slots[content] = write_module(
+          object, plan, reduced && nb::len(reduced) > 2 ? nb::object(reduced[2]) : nb::none());
       --open_modules_;
     } else if (given_content && !given_content.is_none()) {
       slots[content] = write(given_content.ptr());
@@ -230,15 +231,31 @@ class ObjectWalker final : public DataWalker {
     return builder_.close(node, Kind::dict);
   }
 
+  /// The attributes whose tables of members are to be believed, or null. A module's own reduction
+  /// may leave children out, and then they must not be written.
+  nb::object tables_of(PyObject* module, const Plan& plan, nb::handle saved) {
+    PyObject* const name = SEALIFT_NAME("_modules");
+    if (PyDict_Check(saved.ptr()) && PyDict_GetItem(saved.ptr(), name)) return nb::borrow(saved);
+    const nb::object live = checked(PyObject_GenericGetDict(module, nullptr));
+    PyObject* const children = PyDict_GetItem(live.ptr(), name);
+    if (plan.way == Way::attributes || !children || !PyDict_Check(children)) return live;
+    for (const auto [key, child] : nb::borrow<nb::dict>(children)) {
+      if (!child.is_none() && !find(child.ptr())) return {};
+    }
+    return live;
+  }
+
   /// The module as other languages see it. Its dicts are those of its attributes. Calling
   /// state_dict() is slow, so only an outermost module does, and only if that could differ.
-  Value write_module(PyObject* module, const Plan& plan) {
-    const nb::object attributes = checked(PyObject_GenericGetDict(module, nullptr));
-    const auto member = [&](PyObject* name) { return PyDict_GetItem(attributes.ptr(), name); };
+  Value write_module(PyObject* module, const Plan& plan, nb::handle saved) {
+    const nb::object attributes = tables_of(module, plan, saved);
+    const auto member = [&](PyObject* name) {
+      return attributes ? PyDict_GetItem(attributes.ptr(), name) : nullptr;
+    };
     const auto is_filled = [&](PyObject* name) {
       return member(name) && PyObject_IsTrue(member(name)) == 1;
     };
-    saw_own_state_dict_ |= plan.has_own_state_dict ||
+    saw_own_state_dict_ |= plan.has_own_state_dict || !attributes ||
                            is_filled(SEALIFT_NAME("_state_dict_hooks")) ||
                            is_filled(SEALIFT_NAME("_state_dict_pre_hooks"));
     if (module_fields_.empty()) {
@@ -251,11 +268,11 @@ class ObjectWalker final : public DataWalker {
     const auto push_members = [&](PyObject* dict) {
       builder_.push(dict && PyDict_Check(dict) ? write(dict) : Value{});
     };
-    builder_.push(write(attribute(module, SEALIFT_NAME("training")).ptr()));
+    builder_.push(write(nb::getattr(module, SEALIFT_NAME("training"), Py_True).ptr()));
     builder_.push(write(plan.version.ptr()));
     push_members(member(SEALIFT_NAME("_parameters")));
     push_members(is_filled(SEALIFT_NAME("_non_persistent_buffers_set"))
-                     ? torch_modules().attr("persistent_buffers")(nb::handle(module)).ptr()
+                     ? torch_modules().attr("persistent_buffers")(attributes).ptr()
                      : member(SEALIFT_NAME("_buffers")));
     push_members(member(SEALIFT_NAME("_modules")));
     const bool records_state_dict = saw_own_state_dict_ && open_modules_ == 1;

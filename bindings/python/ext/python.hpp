@@ -21,6 +21,13 @@ inline constexpr u32 max_nesting = 3000;
 /// that `type` stands in for a call of its `__new__`.
 enum Slot : u8 { content, type, call, args, state, items, entries, setter, slot_count };
 
+/// The limit above fits the usual stack of 8 MB, but a thread may have been given less.
+inline void check_stack(std::size_t depth) {
+  if (depth % 32 == 31 && system::stack_left() < (std::size_t{128} << 10)) {
+    fail(ErrorKind::limit, {"containers and objects nest too deeply for this thread's stack"});
+  }
+}
+
 /// Takes a new reference from the C API, or throws the error that it set.
 inline nb::object checked(PyObject* result) {
   if (!result) throw nb::python_error();

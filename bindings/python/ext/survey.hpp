@@ -19,19 +19,24 @@ inline nb::list words_of(const Graph& graph, const Node& node) {
 
 /// Goes over everything that a load would build, before anything is built or run, and asks a
 /// sealift._policy.Policy about each class, function and module that it meets.
-class Survey {
+class Survey : Pinned {
  public:
   /// What a message does with a class or function. Mirrors sealift._forms.Use.
   enum Use : u8 { held = 1, called = 2, filled = 4 };
 
   /// `objects` has a place for each node, and takes the ones that the policy supplies.
-  Survey(const Graph& graph, std::vector<nb::object>& objects, nb::handle policy)
-      : graph_(graph), objects_(objects), policy_(policy) {}
+  /// `seen` is scratch space that each survey leaves clean, so that a small one takes little time.
+  Survey(const Graph& graph, std::vector<nb::object>& objects, Table<u8>& seen, nb::handle policy)
+      : graph_(graph), objects_(objects), policy_(policy), seen_(seen) {
+    if (seen.empty()) seen.extend_filled(graph.nodes.size() + graph.tensors.size(), 0);
+  }
+  ~Survey() {
+    for (u8* mark : marked_) *mark = 0;
+  }
 
   /// Calls `found` for each tensor and text node. Of a tensor's extras, follows only its parts
   /// unless `whole_tensors`.
   void run(Rows<Value> roots, bool whole_tensors, FunctionRef<void(Value)> found) {
-    seen_.extend_filled(graph_.nodes.size() + graph_.tensors.size(), 0);
     for (std::size_t i = roots.size(); i-- > 0;) add(roots[i], held);
     while (!pending_.empty()) {
       const auto [value, use] = pending_.back();
@@ -68,6 +73,7 @@ class Survey {
     u8& seen = seen_[is_node ? value.word : graph_.nodes.size() + value.word];
     const u8 wanted = is_name ? use : u8{held};
     if ((seen & wanted) != wanted) pending_.push_back({value, wanted});
+    if (seen == 0) marked_.push_back(&seen);
     seen |= wanted;
   }
 
@@ -118,7 +124,8 @@ class Survey {
   const Graph& graph_;
   std::vector<nb::object>& objects_;
   nb::handle policy_;
-  Table<u8> seen_;
+  Table<u8>& seen_;
+  Table<u8*> marked_;
   Table<Pending> pending_;
   bool asked_ = false;
   bool saw_computed_call_ = false;

@@ -3,9 +3,11 @@
 That inner pickle would name the user's classes, copy every tensor and break identities. So a copy
 of __getstate__ runs with stand-ins for pickle and torch.save, which write a ticket and leave the
 part to the walker. The object's own __setstate__ then unpickles the ticket and gets the part.
+If __getstate__ changes the part after pickling it, the ticket is for a snapshot instead.
 """
 
 import copyreg
+import functools
 import os
 import sys
 import types
@@ -13,9 +15,12 @@ from collections.abc import Callable
 from contextvars import ContextVar
 from typing import Any
 
+from . import _core
+from ._assembler import Assembler
 from ._code.bytecode import facts
 from ._errors import Error
 from ._forms import Ask, Reduced, with_setter
+from ._reading import loads
 
 _WRITERS = {"pickle": ("dump", "dumps"), "cloudpickle": ("dump", "dumps"), "torch": ("save",)}
 _parts: ContextVar[dict[str, Any]] = ContextVar("parts")
@@ -93,8 +98,8 @@ class _Overlay:
 class _Capture:
     """One call of an object's __getstate__."""
 
-    def __init__(self, owner: Any) -> None:
-        self.owner = owner
+    def __init__(self, owner: Any, keep: Callable[[Any], Any]) -> None:
+        self.owner, self._keep = owner, keep
         self.parts: dict[str, Any] = {}
 
     def state(self, after: type | None = None) -> Any:
@@ -134,16 +139,52 @@ class _Capture:
         def write_ticket(obj: Any, *args: Any, **options: Any) -> Any:
             if any(isinstance(to, str | os.PathLike) for to in (*args[:1], options.get("f"))):
                 return write(obj, *args, **options)  # A file by name is not part of the state.
+            try:
+                kept = self._keep(obj)
+            except Exception:  # The method may expect pickle's own refusal.
+                kept = None
+            if kept is None:
+                return write(obj, *args, **options)
             ticket = _Ticket(str(len(self.parts)))
-            self.parts[ticket.name] = obj
+            self.parts[ticket.name] = kept
             return write(ticket, *args, **options)
 
         return write_ticket
 
 
-def _reduce(owner: Any) -> Reduced:
-    capture = _Capture(owner)
+class _Snapshot:
+    def __init__(self, message: bytes) -> None:
+        self.message = message
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return open_snapshot, (self.message,)
+
+
+def open_snapshot(assembler: Assembler, message: bytes) -> Any:
+    return loads(message, trusted=True, device=assembler.device)
+
+
+def _reduce(new_reducer: Callable[[], Any], owner: Any) -> Reduced:
+    def write(part: Any, to: Any) -> Any:
+        return _core.write(part, new_reducer(), to, "none", True)
+
+    outlines: list[int] = []
+
+    def keep(part: Any) -> Any:
+        """None for plain data, which pickle serves as well."""
+        outline = write(part, int)
+        outlines.extend([outline] if outline else [])
+        return part if outline else None
+
+    capture = _Capture(owner, keep)
     state = capture.state()
+    try:
+        is_unchanged = outlines == [write(part, int) for part in capture.parts.values()]
+    except Exception:  # Such as a lock that was taken out and has been put back.
+        is_unchanged = False
+    if not is_unchanged:
+        capture = _Capture(owner, lambda part: _Snapshot(write(part, bytes)))
+        state = capture.state()
     content: dict[Any, Any] = {}
     for part in (state, *capture.parts.values()):
         content |= part if isinstance(part, dict) else {len(content): part}
@@ -162,7 +203,7 @@ def fill_nested(owner: Any, saved: tuple[Any, dict[str, Any]]) -> None:
         _parts.reset(outer)
 
 
-def ask_for(kind: Any) -> Ask | None:
+def ask_for(kind: Any, new_reducer: Callable[[], Any]) -> Ask | None:
     if not isinstance(getattr(kind, "__getstate__", None), types.FunctionType):
         return None
     if kind.__reduce_ex__ is not object.__reduce_ex__ or kind.__reduce__ is not object.__reduce__:
@@ -172,4 +213,8 @@ def ask_for(kind: Any) -> Ask | None:
         return any(_mentions(vars(cls).get(name), wanted) for cls in kind.__mro__)
 
     is_nested = any_mentions("__getstate__", _writes) and any_mentions("__setstate__", _reads)
-    return _reduce if is_nested and kind.__new__ is object.__new__ else None
+    return (
+        functools.partial(_reduce, new_reducer)
+        if is_nested and kind.__new__ is object.__new__
+        else None
+    )

@@ -4,9 +4,9 @@ from collections.abc import Iterable
 from pickle import PickleBuffer
 from typing import Any, SupportsIndex
 
+from ._assembler import Device
 from ._errors import Error
 from ._files import Data
-from ._policy import Device
 from ._reading import deserialize
 from ._writing import dumps, serialize
 

@@ -5,9 +5,10 @@ from collections.abc import Iterator
 from typing import Any, NamedTuple
 
 from . import _core, _files
+from ._assembler import Device
 from ._errors import LimitError, UnsupportedError
 from ._forms import Kind, Memory
-from ._policy import Device, Policy
+from ._policy import Policy
 from ._reading import read
 from ._refusal import Refusal
 
@@ -171,5 +172,11 @@ def load_state_dict(
 
     zero_copy = mmap and _files.is_path(source)
     return read(
-        source, _files.any_source, work, Policy((), False, device), zero_copy, verify, max_bytes
+        source,
+        _files.any_source,
+        work,
+        Policy((), False, device, data_only=True),
+        zero_copy,
+        verify,
+        max_bytes,
     )

@@ -1,48 +1,50 @@
-"""Decides what a message may use, and answers the builder's questions about each type."""
+"""Decides which classes and functions a message may use."""
 
-import collections
+import enum
 import functools
 import importlib
 import sys
-from collections.abc import Callable, Iterable, Mapping
-from typing import TYPE_CHECKING, Any, TypeAlias
+from collections.abc import Iterable
+from typing import Any
 
-from . import _builders, _core, _registry, _reviewed
+from . import _builders, _reviewed
+from ._assembler import Assembler, Device
 from ._code import bytecode, classes
 from ._code.carrier import About, Carrier
-from ._errors import DamagedError, Error, UnsupportedError, UntrustedError, printable
+from ._errors import DamagedError, Error, UnsupportedError
+from ._forms import Use
 from ._refusal import Refusal
 
-if TYPE_CHECKING:
-    import torch
-
-Device: TypeAlias = "str | int | torch.device | Mapping[Any, Any] | None"
 Answer = tuple[Any] | bool | None  # What to use; True to build it from the message; None to refuse.
 
 
 class Policy:
-    """For one message. Nothing is built or run until conclude() has found no problem."""
+    """For one message. Nothing is built or run until conclude() has found no problem.
 
-    def __init__(self, allow: Iterable[Any], trusted: bool, device: Device) -> None:
-        self._device = device
-        self.moves = device is not None
-        if self.moves:
-            self.placement.of_device("cpu")  # Refuses an absent device, whatever the message holds.
+    With `data_only`, an untrusted message may hold nothing that can be called. That is for values
+    that go on to hooks and methods that know nothing of where they came from.
+    """
+
+    def __init__(
+        self, allow: Iterable[Any], trusted: bool, device: Device, data_only: bool = False
+    ) -> None:
         self._trusted = trusted
+        self._data_only = data_only and not trusted
         self._allowed: list[Any] = [allow] if isinstance(allow, type | str) else list(allow)
         for entry in self._allowed:
             if not (callable(entry) and hasattr(entry, "__qualname__")):
                 raise Error(f"allow takes classes and functions, but got {entry!r}")
         self._carriers: dict[str, Carrier] = {}
         self._refusal: Refusal | None = None
-        self.torch_version = ""
-        self.is_from_python = True
+        self.assembler = Assembler(self._allowed, trusted, device)
+        self.shares_globals = False  # Whether some code in the message assigns to a global.
 
-    @functools.cached_property
-    def placement(self) -> _core.Placement:
-        from ._torch import devices
-
-        return devices.placement(self._device)
+    def _is_kept_out(self, found: Any, use: int) -> bool:
+        if not self._data_only or isinstance(found, enum.EnumMeta):
+            return False
+        if use & Use.HELD and callable(found) and not _reviewed.is_harmless_factory(found):
+            return True
+        return isinstance(found, type) and any("__call__" in vars(base) for base in found.__mro__)
 
     def _refused(self) -> Refusal:
         self._refusal = self._refusal or Refusal()
@@ -84,7 +86,8 @@ class Policy:
                 found = sys.modules.get(module) or importlib.import_module(module)
                 for part in name.split(".") if name else ():
                     found = getattr(found, part)
-                return (found,)
+                if not self._is_kept_out(found, use):
+                    return (found,)
             except Exception as error:
                 if found := self._from_allowed(None, name):
                     return (found,)
@@ -97,22 +100,24 @@ class Policy:
         return self._if_safe(found, f"{module}.{name}".rstrip("."), name, use, node)
 
     def _builder(self, name: str, version: str, use: int, node: int) -> Answer:
-        found = _builders.find(name)
-        if found is None:
+        builder = _builders.BUILDERS.get(name)
+        if builder is None:
             error = UnsupportedError("upgrade sealift")
             self._refused().unavailable[node] = _builders.PACKAGE, name, version, error
-        elif self._trusted or not use & ~found[1]:
-            return (
-                (functools.partial(found[0], self.placement),)
-                if name == "make_device"
-                else found[:1]
-            )
-        else:
+            return None
+        is_safe = not use & ~builder.safe_uses and not (self._data_only and builder.makes_code)
+        if not (self._trusted or is_safe):
             self._refused().untrusted[_builders.describe(name)] = node
-        return None
+            return None
+        function = _builders.find(name)
+        if builder.checks_arguments:
+            self.assembler.self_checking.append(function)
+        return (
+            functools.partial(function, self.assembler) if builder.takes_assembler else function,
+        )
 
     def _if_safe(self, local: Any, label: str, name: str, use: int, node: int) -> Answer:
-        if not use & ~_reviewed.safe_uses_of_class(local):
+        if not use & ~_reviewed.safe_uses_of_class(local) and not self._is_kept_out(local, use):
             return (local,)
         if found := self._from_allowed(None, name):
             return (found,)
@@ -141,7 +146,11 @@ class Policy:
         local = classes.native(ids)
         if self._trusted:
             local = local or self._from_allowed(None, about.name)
-            if local is None and not about.is_partial:
+            # What the message's code can change must be in one scope, and so be built anew.
+            is_changeable = about.has_mutable_globals or (
+                self.shares_globals and about.has_all_globals
+            )
+            if local is None and not (about.is_partial or is_changeable):
                 local = classes.received(ids, about.version) or self._twin(about, ids)
             return True if local is None else (local,)
         local = local or classes.received(ids, about.version) or self._twin(about, ids)
@@ -158,68 +167,3 @@ class Policy:
         if isinstance(twin, type):
             classes.stand_in(twin, ids)
         return twin
-
-    def converter(self, name: str) -> Callable[[dict[str, Any]], Any] | None:
-        """For a record. Without one, the record becomes a dict."""
-        if name == "torch.Generator":
-            from ._torch.values import make_generator
-
-            return functools.partial(make_generator, self.placement)
-        return _registry.by_name[name].build if name in _registry.by_name else None
-
-    def unbox(self, name: str, state: Any, is_record: bool) -> Any:
-        registration = _registry.by_name.get(name)
-        if registration is None and self.is_from_python:
-            raise UnsupportedError(f"call sealift.register for the type '{printable(name)}'")
-        if registration is None or (is_record and isinstance(state, registration.cls)):
-            return state
-        return registration.build(state)
-
-    def state_setter(self, kind: Any) -> Callable[[Any, Any], None] | None:
-        """None to update the object's __dict__."""
-        setter: Any = getattr(kind, "__setstate__", None)
-        torch = sys.modules.get("torch")
-        if torch is None or not issubclass(kind, torch.nn.Module):
-            return setter  # type: ignore[no-any-return]
-        if self.torch_version != str(torch.__version__):
-            from ._torch import versions
-
-            if versions.is_other_version(self.torch_version):
-                return versions.checking_setter(kind, self.torch_version)
-        return None if setter is torch.nn.Module.__setstate__ else setter
-
-    def set_slots(self, made: Any, state: Any) -> None:
-        attributes, slots = state if isinstance(state, tuple) and len(state) == 2 else (state, None)
-        if attributes:
-            made.__dict__.update(attributes)
-        for name, value in (slots or {}).items():
-            # Through the slot itself, so that none of the class's code runs.
-            is_slot = type(getattr(type(made), name, None)).__name__ == "member_descriptor"
-            if not is_slot:
-                self._require_leave(made, f"has no slot {printable(str(name))}")
-            (object.__setattr__ if is_slot else setattr)(made, name, value)
-
-    def check_container(self, made: Any) -> None:
-        if not isinstance(made, list | dict | collections.deque):
-            self._require_leave(made, "is not a list or dict")
-
-    def _require_leave(self, made: Any, problem: str) -> None:
-        if not self._trusted and type(made) not in self._allowed:
-            raise UntrustedError(f"{type(made).__qualname__} {problem}")
-
-    def extend(self, made: Any, items: list[Any]) -> None:
-        if hasattr(type(made), "extend"):
-            type(made).extend(made, items)
-        else:
-            for item in items:
-                made.append(item)
-
-    def reserve_hook_ids(self, modules: list[Any]) -> None:
-        """Or the next hook to be registered could take the number of a loaded one."""
-        from torch.utils.hooks import RemovableHandle
-
-        for module in modules:
-            for name, hooks in vars(module).items():
-                for number in hooks if name.endswith("_hooks") and isinstance(hooks, dict) else ():
-                    if type(number) is int:
-                        RemovableHandle.next_id = max(RemovableHandle.next_id, number + 1)

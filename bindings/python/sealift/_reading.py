@@ -4,8 +4,9 @@ from collections.abc import Callable, Iterable
 from typing import Any, TypeVar
 
 from . import _core, _files
+from ._assembler import Device
 from ._errors import Error, in_context, printable
-from ._policy import Device, Policy
+from ._policy import Policy
 from ._refusal import Refusal
 
 T = TypeVar("T")
@@ -27,8 +28,9 @@ def read(
         if not isinstance(max_bytes, int) or not 0 <= max_bytes < 1 << 64:
             raise Error(f"max_bytes must be a number of bytes, or 0, but is {max_bytes!r}")
         message = _core.Message(as_source(given), bool(zero_copy), bool(verify), max_bytes, policy)
-        policy.torch_version = message.note("torch")
-        policy.is_from_python = bool(message.note("python"))
+        policy.assembler.torch_version = message.note("torch")
+        policy.assembler.is_from_python = bool(message.note("python"))
+        policy.shares_globals = bool(message.note("assigns_globals"))
         return work(message)
     except Exception as error:
         context = f"cannot {verb} {_files.label(given)}"

@@ -20,12 +20,20 @@ class Reducer:
     """For one message. After a failure, `path` has the walker's steps to the culprit."""
 
     def __init__(self, capture_globals: bool) -> None:
-        self._capture_globals = capture_globals
+        self.capture_globals = capture_globals
         self.path: list[tuple[bool, Any]] = []
 
     @cached_property
     def _carrier(self) -> Carrier:
-        return Carrier(self._capture_globals)
+        return Carrier(self.capture_globals)
+
+    @property
+    def assigns_globals(self) -> bool:
+        """Whether any code that was carried does."""
+        return "_carrier" in vars(self) and self._carrier.assigns_globals
+
+    def _fresh(self) -> "Reducer":
+        return Reducer(self.capture_globals)
 
     def plan(self, kind: type) -> Plan:
         name = f"{kind.__module__}.{kind.__qualname__}"
@@ -56,7 +64,7 @@ class Reducer:
             return ask
         reducer: Any = copyreg.dispatch_table.get(kind)
         if reducer is None:
-            return _nested.ask_for(kind)
+            return _nested.ask_for(kind, self._fresh)
 
         def ask_copyreg(value: Any) -> Form:
             result = reducer(value)

@@ -7,6 +7,7 @@ from typing import Any, TypeVar
 
 from ._errors import Error, MismatchError, printable
 from ._forms import Boxed, Kind, Record
+from ._inert import require
 
 T = TypeVar("T")
 
@@ -22,6 +23,8 @@ class Registration:
         if self.to_state:
             return Boxed(self.name, self.to_state(value))
         fields = {field.name: getattr(value, field.name) for field in dataclasses.fields(value)}
+        if others := {k: v for k, v in getattr(value, "__dict__", {}).items() if k not in fields}:
+            fields["__dict__"] = others
         return Boxed(self.name, Record(Kind.RECORD, self.name, fields))
 
     def build(self, state: Any) -> Any:
@@ -30,6 +33,8 @@ class Registration:
     def _build_dataclass(self, saved: dict[str, Any]) -> Any:
         """Not through __init__, since the values have been through __post_init__ already."""
         fields = {field.name: field for field in dataclasses.fields(self.cls)}
+        saved = dict(require(saved, dict))
+        others = require(saved.pop("__dict__", {}), dict)
         problems = [f"it has no field {printable(name)}" for name in saved if name not in fields]
         made = object.__new__(self.cls)
         for name, field in fields.items():
@@ -44,6 +49,8 @@ class Registration:
             object.__setattr__(made, name, value)
         if problems:
             raise MismatchError(f"{self.cls.__qualname__} does not fit: {'; '.join(problems)}")
+        if others:
+            vars(made).update(others)
         return made
 
 

@@ -1,26 +1,25 @@
-"""What an untrusted message may use.
+"""What an untrusted message may use. A guarded load never calls what is only held."""
 
-A message can put anything that it holds where a loading hook will call it. So even a function that
-is only held must be harmless whatever its arguments.
-"""
-
+import collections
 import dataclasses
 import enum
 import functools
 import sys
+import types
+from collections.abc import Callable
 from typing import Any
 
 from ._code import generated
 from ._code.origins import is_installed
 from ._forms import Use
+from ._inert import require, require_inert
 
 _GROUPS = [
     (Use.HELD, "builtins", "bool int float str list tuple dict set frozenset"),
     (Use.HELD, "builtins", "Ellipsis NotImplemented"),
-    (Use.CALLED, "builtins", "bytes complex range slice"),
+    (Use.CALLED, "builtins", "complex range slice"),
     (Use.CALLED, "datetime", "date datetime time timedelta timezone"),
     (Use.CALLED, "decimal", "Decimal"),
-    (Use.CALLED, "fractions", "Fraction"),
     (Use.CALLED, "pathlib", "PosixPath PurePosixPath PureWindowsPath"),
     (Use.CALLED, "re", "_compile"),
     (Use.CALLED, "types", "MethodType"),
@@ -33,7 +32,7 @@ _GROUPS = [
     (Use.HELD, "numpy", "bool bool_ uint8 int8 int16 int32 int64 float16 float32 float64"),
 ]
 _NAMED = {(module, name): uses for uses, module, names in _GROUPS for name in names.split()}
-_HOOKS = ("__setstate__", "__new__", "__del__", "__getattribute__", "_missing_")
+_HOOKS = ("__setstate__", "__new__", "__del__", "__getattribute__", "_missing_", "__hash__")
 _CONTAINER_HOOKS = ("__setitem__", "append", "extend")
 
 
@@ -47,6 +46,35 @@ def safe_uses(module: str, name: str) -> int:
     except ImportError:
         return 0
     return reviewed.safe_uses(module, name)
+
+
+def arguments_in_use(function: Any, arguments: tuple[Any, ...]) -> tuple[Any, ...]:
+    """Those that a reviewed callable does more with than to keep them."""
+    if function in (functools.partial, types.MethodType, slice):
+        return ()
+    return arguments[1:] if function is collections.defaultdict else arguments
+
+
+def is_harmless_factory(found: Any) -> bool:
+    """What a defaultdict commonly holds."""
+    return found.__module__ in ("builtins", "numpy", "torch.amp.grad_scaler")
+
+
+def state_setter(kind: Any) -> Callable[[Any, Any], None] | None:
+    """For a guarded load, of what is not a module. None to update the object's __dict__."""
+    name = f"{kind.__module__}.{kind.__qualname__}"
+    setter: Any = getattr(kind, "__setstate__", None)
+    if kind is functools.partial:
+        return setter  # type: ignore[no-any-return]
+    if name in ("random.Random", "uuid.UUID"):
+        return lambda made, state: setter(made, require_inert(state))
+    if getattr(setter, "__module__", None) == "dataclasses":
+        return lambda made, state: setter(made, require(state, list))
+    if name in ("torch.utils.hooks.RemovableHandle", "torch.nn.modules.module._WrappedHook"):
+        from ._torch import filling
+
+        return filling.set_handle if name.endswith("Handle") else filling.set_wrapped_hook
+    return None
 
 
 def safe_uses_of_class(cls: Any) -> int:
@@ -65,7 +93,13 @@ def safe_uses_of_class(cls: Any) -> int:
 
 def loading_hook(cls: type) -> str | None:
     """A method that would run while an object is loaded or freed, and that nobody has reviewed."""
-    hooks = _HOOKS + _CONTAINER_HOOKS if issubclass(cls, list | dict) else _HOOKS
+    hooks: tuple[str, ...] = _HOOKS + _CONTAINER_HOOKS if issubclass(cls, list | dict) else _HOOKS
+    if issubclass(cls, enum.Enum):  # Its members exist already.
+        hooks = ("_missing_",)
+    elif cls.__hash__ is not None:  # It can be a key.
+        hooks = (*hooks, "__eq__")
+    if issubclass(cls, str | bytes | int | float | frozenset) and not issubclass(cls, enum.Enum):
+        return "__new__"  # Which converts its argument.
     for base in cls.__mro__:
         module = str(base.__module__)
         is_reviewed = module in ("builtins", "enum") or safe_uses(module, base.__qualname__)

@@ -1,22 +1,23 @@
 """Reductions for standard types that pickle lacks, or that it would do through unsafe calls."""
 
 import enum
+import fractions
 import functools
 import io
 import pathlib
 import sys
 import types
 import typing
-from pickle import PickleBuffer
 from typing import Any
 
 import cloudpickle
 
 from ._code.bytecode import facts
+from ._code.left_out import CachedFunction
 from ._code.origins import by_name, imported
-from ._code.scopes import CachedFunction, Scope
+from ._code.scopes import Scope
 from ._errors import Error
-from ._forms import Ask, Form, Record, Reduced, reduced, with_setter
+from ._forms import Ask, Form, Record, Reduced, Replaced, reduced, with_setter
 
 _VARIABLE_OPTIONS = ("bound", "covariant", "contravariant")
 
@@ -85,7 +86,17 @@ def _file(file: Any) -> Form:
 
 def _memoryview(view: memoryview) -> Form:
     """As bytes, like cloudpickle."""
-    return Reduced((bytes, (PickleBuffer(view) if view.c_contiguous else view.tobytes(),)))
+    return Replaced(view.tobytes())
+
+
+def make_fraction(numerator: int, denominator: int) -> fractions.Fraction:
+    """Never from text, where a short one can stand for a huge number."""
+    return fractions.Fraction(numerator, denominator)
+
+
+def _type_alias(alias: Any) -> Form:
+    """Only annotations use one, and there its name will do, on any version of Python."""
+    return by_name(alias) or Replaced(alias.__name__)
 
 
 def _from_cloudpickle(reducer: Any) -> Ask:
@@ -106,6 +117,8 @@ _ASKS: dict[Any, Ask] = {
     typing.TypeVar: _type_variable,
     typing.ParamSpec: _type_variable,
     typing.NewType: _new_type,
+    getattr(typing, "TypeAliasType", None): _type_alias,
+    fractions.Fraction: lambda number: Reduced((make_fraction, number.as_integer_ratio())),
     Scope: Scope.form,
     Record: lambda record: record,
 }

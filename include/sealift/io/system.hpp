@@ -115,6 +115,27 @@ inline void join_thread(Thread thread) {
   ::pthread_join(thread, nullptr);
 }
 
+/// The bytes of this thread's stack that lie below the caller.
+SEALIFT_COLD std::size_t stack_left() {
+  thread_local const char* const lowest = [] {
+#ifdef __APPLE__
+    return static_cast<char*>(::pthread_get_stackaddr_np(::pthread_self())) -
+           ::pthread_get_stacksize_np(::pthread_self());
+#else
+    pthread_attr_t attributes;
+    void* address = nullptr;
+    std::size_t size = 0;
+    if (::pthread_getattr_np(::pthread_self(), &attributes) != 0)
+      return static_cast<char*>(address);
+    ::pthread_attr_getstack(&attributes, &address, &size);
+    ::pthread_attr_destroy(&attributes);
+    return static_cast<char*>(address);
+#endif
+  }();
+  return reinterpret_cast<std::uintptr_t>(__builtin_frame_address(0)) -
+         reinterpret_cast<std::uintptr_t>(lowest);
+}
+
 /// A mutex with its condition variable, without the compile time of <thread> and <chrono>.
 class Monitor : Pinned {
  public:

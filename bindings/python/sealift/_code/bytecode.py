@@ -17,6 +17,8 @@ from .._forms import Carried
 from . import source
 
 DIALECT = f"{sys.implementation.name} {MAGIC_NUMBER.hex()}"
+# Version 2 does not depend on reference counts, so the bytes are repeatable. It has no slices.
+_MARSHAL_VERSION = 2 if sys.version_info < (3, 14) else marshal.version
 _GLOBAL_OPS = {"LOAD_GLOBAL", "LOAD_NAME", "DELETE_GLOBAL", "LOAD_FROM_DICT_OR_GLOBALS"}
 _ATTRIBUTE_OPS = {"LOAD_ATTR", "LOAD_METHOD", "STORE_ATTR"}
 
@@ -42,6 +44,8 @@ class Facts:
         names: dict[str, None] = {}
         self.passed_on: set[str] = set()  # Names whose values are used other than before a dot.
         self.imports: list[str] = []  # With leading dots where they are relative.
+        self.assigns_globals = False
+        self.assigned_attributes: set[str] = set()
         for part in source.nested_code(code):
             names.update(dict.fromkeys(part.co_names))
             ops = [op for op in dis.get_instructions(part) if op.opname != "EXTENDED_ARG"]
@@ -51,6 +55,9 @@ class Facts:
                 is_read = op.opname in _GLOBAL_OPS or op.opname == "LOAD_ATTR"
                 if is_read and following.opname not in _ATTRIBUTE_OPS:
                     self.passed_on.add(op.argval)
+                self.assigns_globals |= op.opname == "STORE_GLOBAL"
+                if op.opname == "STORE_ATTR":
+                    self.assigned_attributes.add(op.argval)
                 if op.opname == "IMPORT_NAME":
                     self.imports.append("." * ops[i - 2].argval + op.argval)
                     names.update(dict.fromkeys(op.argval.split(".")))
@@ -78,8 +85,12 @@ class Facts:
         code, found = self.code, self.source
         text = found.text if found else ""
         about = About("code", code.co_name, DIALECT, platform.python_version(), text[:1], text)
-        # Version 2 of marshal does not depend on reference counts, so the bytes are repeatable.
-        arguments = (DIALECT, marshal.dumps(code, 2), self.digest, found and tuple(found))
+        arguments = (
+            DIALECT,
+            marshal.dumps(code, _MARSHAL_VERSION),
+            self.digest,
+            found and tuple(found),
+        )
         shape = (code.co_freevars, code.co_flags & source.FUTURE_FLAGS, code.co_filename)
         return Carried((make_code, (*arguments, *shape)), tuple(about))
 

@@ -24,6 +24,7 @@ class About(NamedTuple):
     source: str = ""
     version: str = ""
     is_partial: str = ""
+    has_mutable_globals: str = ""
     has_all_globals: str = ""
 
 
@@ -34,15 +35,21 @@ class Carrier:
         self._scopes = Scopes(capture_globals)
         self._fingerprints = Fingerprints(self._scopes)
 
+    @property
+    def assigns_globals(self) -> bool:
+        return self._scopes.assigns_globals
+
     def _about(self, kind: str, value: Any, ids: tuple[str, ...] = ()) -> About:
-        *digests, is_partial = self._fingerprints.of(value)
-        flags = ["1" if flag else "" for flag in (is_partial, self._scopes.capture_globals)]
+        *digests, is_partial, is_mutable = self._fingerprints.of(value)
+        flags = [
+            "1" if flag else "" for flag in (is_partial, is_mutable, self._scopes.capture_globals)
+        ]
         words: list[Any] = [str(value.__module__), value.__qualname__, " ".join(ids), *digests]
         return About(kind, *words, *flags)
 
     def class_form(self, cls: type) -> Carried:
         about = self._about("class", cls, classes.ids_of(cls))
-        return Carried(classes.reduce_class(cls, about.version), tuple(about))
+        return Carried(classes.reduce_class(cls, about.version, self._scopes), tuple(about))
 
     def function_form(self, function: types.FunctionType) -> Carried:
         name = function.__qualname__

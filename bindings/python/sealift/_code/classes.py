@@ -1,7 +1,6 @@
 """Classes by value, and which class in this process stands for which in a message."""
 
 import abc
-import inspect
 import os
 import threading
 import types
@@ -9,7 +8,10 @@ import weakref
 from typing import Any
 
 from .._forms import with_setter
-from . import generated
+from . import generated, source
+from .functions import annotations
+from .left_out import LeftOut, is_from_globals, is_harmless
+from .scopes import Scopes
 
 # Attributes that Python makes for every class, or caches in it.
 _IMPLIED = {
@@ -71,12 +73,46 @@ def attributes(cls: type) -> dict[str, Any]:
     }
 
 
-def reduce_class(cls: type, version: str) -> tuple[Any, ...]:
-    state = attributes(cls)
+class Body:
+    """What the statements of a class and its bases tell of where its values came from."""
+
+    def __init__(self, cls: type, scopes: Scopes) -> None:
+        self._cls, self._scopes = cls, scopes
+
+    def _origin(self, name: str) -> tuple[Any, dict[str, Any]]:
+        """The names in an attribute's expression, if there is source; and their scope."""
+        owners = (cls for cls in self._cls.__mro__ if name in vars(cls) or name in annotations(cls))
+        cls = next(owners, self._cls)
+        names = self._scopes.named(cls.__module__)
+        files = [names.get("__file__")]
+        files += [
+            one.__code__.co_filename
+            for one in vars(cls).values()
+            if type(one) is types.FunctionType
+        ]
+        found = (
+            source.class_mentions(file, cls.__name__) for file in files if isinstance(file, str)
+        )
+        mentions = next((one for one in found if one is not None), None)
+        return (None if mentions is None else mentions.get(name)), names
+
+    def is_computed(self, name: str) -> bool:
+        return bool(self._origin(name)[0])
+
+    def screened(self, name: str, value: Any) -> Any:
+        is_code = hasattr(type(value), "__get__") or name.startswith("__")
+        if self._scopes.capture_globals or is_code or is_harmless(value):
+            return value
+        return LeftOut(name) if is_from_globals(value, *self._origin(name)) else value
+
+
+def reduce_class(cls: type, version: str, scopes: Scopes) -> tuple[Any, ...]:
+    screened = Body(cls, scopes).screened
+    state = {name: screened(name, value) for name, value in attributes(cls).items()}
     state["__qualname__"] = cls.__qualname__
-    if annotations := inspect.get_annotations(cls):
-        state["__annotations__"] = annotations
-    state["<generated>"] = generated.details(cls)
+    if own_annotations := annotations(cls):
+        state["__annotations__"] = own_annotations
+    state["<generated>"] = generated.details(cls, screened)
     if isinstance(cls, abc.ABCMeta):
         registered = abc._get_dump(cls)[0]  # type: ignore[attr-defined]
         state["<registered>"] = [reference() for reference in registered]
@@ -94,7 +130,7 @@ def make_class(ids: tuple[str, ...], version: str, *definition: Any) -> type:
 
 
 def fill_class(cls: Any, state: dict[str, Any]) -> None:
-    """A class that was received before has the same code, and only its data is renewed."""
+    """A class that was received before has the same code, and takes this message's globals."""
     with _lock:
         for name, value in state.items():
             if not name.startswith("<"):

@@ -14,11 +14,12 @@ from typing import Any, NamedTuple
 from . import classes, generated
 from .bytecode import Facts, facts
 from .functions import defaults
+from .left_out import CachedFunction, LeftOut, is_harmless
 from .origins import by_name, is_installed_module
-from .scopes import CachedFunction, LeftOut, Scope, Scopes, closure_values
+from .scopes import Scope, Scopes, closure_values
 
 _SCALARS = {types.NoneType, bool, float, complex, str, bytes, range, types.EllipsisType}
-_SHOWN_BY_REPR = (pathlib.PurePath, re.Pattern, logging.Logger, LeftOut)
+_SHOWN_BY_REPR = (pathlib.PurePath, re.Pattern, logging.Logger)
 _METHOD_PARTS: dict[type, Callable[[Any], tuple[Any, ...]]] = {
     classmethod: lambda method: (method.__func__,),
     staticmethod: lambda method: (method.__func__,),
@@ -36,6 +37,7 @@ class Fingerprint(NamedTuple):
     source: str
     version: str  # Also covers the values of globals.
     is_partial: bool  # Some value, such as a tensor, is not covered.
+    has_mutable_globals: bool  # Or closure variables, which other code may share.
 
 
 class _Text:
@@ -59,6 +61,8 @@ class _Text:
         elif issubclass(kind, types.ModuleType):
             self.words.append(value.__name__)
             self.met += [] if is_installed_module(value) else [value]
+        elif issubclass(kind, LeftOut):
+            self.words.append("left out")
         elif kind is Scope:
             self.words.append("scope")
         elif depth > 8 or len(self.words) > _MOST_VALUES or (parts := _parts(value)) is None:
@@ -112,20 +116,36 @@ def _is_literal(value: Any) -> bool:
     return all(map(_is_literal, value)) if kind is tuple else kind is int or kind in _SCALARS
 
 
+def _is_mutable(value: Any) -> bool:
+    return not (
+        _is_code(value)
+        or _is_literal(value)
+        or is_harmless(value)
+        or isinstance(value, _SHOWN_BY_REPR)
+    )
+
+
 class _Outline:
-    """One class, function or module. What its author wrote is `code`; the rest is `data`."""
+    """One class, function, module or mutable global. What its author wrote is `code`; the rest is
+    `data`."""
 
     def __init__(self, owner: Any, scopes: Scopes) -> None:
         self.code, self.data = _Text(), _Text()
-        self.facts: Facts | None = None
+        self.has_mutable_globals = False
+        found: Facts | None = None
         if isinstance(owner, type):
-            self._add_class(owner)
+            self._add_class(owner, scopes)
         elif isinstance(owner, types.FunctionType):
-            self._add_function(owner, scopes)
-        else:
+            found = self._add_function(owner, scopes)
+        elif isinstance(owner, types.ModuleType):
             self._add_globals(owner, scopes)
-        self.code_text = "\0".join(self.code.words)
-        self.data_text = "\0".join(self.data.words)
+        else:
+            self.data.add(owner)
+        code = "\0".join(self.code.words)
+        self.bytecode = code + (found.digest if found else "")
+        self.source = code + (found.source_digest if found else "")
+        self.version = _digest([self.bytecode, *self.data.words])
+        self.met = self.code.met + self.data.met
 
     def _add(self, name: str, value: Any, literal_is_code: bool = True) -> None:
         is_code = _is_code(value) or (literal_is_code and _is_literal(value))
@@ -133,27 +153,31 @@ class _Outline:
         text.words.append(name)
         text.add(value)
 
-    def _add_class(self, cls: type) -> None:
+    def _add_class(self, cls: type, scopes: Scopes) -> None:
+        body = classes.Body(cls, scopes)
         self.code.add((type(cls), cls.__bases__, generated.shape(cls)))
         self.code.add(tuple(getattr(cls, "__dataclass_fields__", ())))
-        self.data.add(generated.details(cls))
+        self.data.add(generated.details(cls, body.screened))
         for name, value in sorted(classes.attributes(cls).items()):
             # Libraries keep counters and caches in private attributes.
-            self._add(name, value, literal_is_code=not name.startswith("_"))
+            is_written = (
+                not name.startswith("_") and _is_literal(value) and not body.is_computed(name)
+            )
+            self._add(name, body.screened(name, value), literal_is_code=is_written)
 
-    def _add_function(self, function: types.FunctionType, scopes: Scopes) -> None:
+    def _add_function(self, function: types.FunctionType, scopes: Scopes) -> Facts | None:
         home = scopes.home(function)
-        if isinstance(home, Scope):
-            self.facts = facts(function.__code__)
-        else:  # A decorator's wrapper is the same code in every version of its package.
+        if not isinstance(home, Scope):
+            # A decorator's wrapper is the same code in every version of its package.
             self.code.words += [home.__name__, function.__code__.co_name]
-        for name, value in defaults(function, scopes).items():
-            for part in value.values() if isinstance(value, dict) else value or ():
-                self._add(name, part)
+        for name, value, is_written in defaults(function, scopes):
+            self._add(name, value, literal_is_code=is_written)
         for value in closure_values(function):
+            self.has_mutable_globals |= type(value) in (list, dict, set) and isinstance(home, Scope)
             self._add("closure", value)
         self.data.add(vars(function))
         self._add_globals(function, scopes)
+        return facts(function.__code__) if isinstance(home, Scope) else None
 
     def _add_globals(self, owner: Any, scopes: Scopes) -> None:
         bindings = scopes.bindings(owner)
@@ -161,7 +185,11 @@ class _Outline:
         late = set(bindings.imports.values())
         for scope, values in bindings.values.items():
             for name, value in values.items():
-                if scope in late:
+                if _is_mutable(value):  # Outlined once, however many functions use it.
+                    self.has_mutable_globals = True
+                    self.data.words.append(name)
+                    self.data.met.append(value)
+                elif scope in late:
                     self.data.add((name, value))
                 else:
                     self._add(name, value, literal_is_code=False)
@@ -177,16 +205,11 @@ class Fingerprints:
     def of(self, owner: Any) -> Fingerprint:
         code, everything = self._reach(owner, False), self._reach(owner, True)
         return Fingerprint(
-            _digest([one.code_text + (one.facts.digest if one.facts else "") for one in code]),
-            _digest(
-                [one.code_text + (one.facts.source_digest if one.facts else "") for one in code]
-            ),
-            _digest(
-                [str(self._scopes.capture_globals)]
-                + [one.code_text + one.data_text for one in everything]
-                + [one.facts.digest for one in everything if one.facts]
-            ),
+            _digest([one.bytecode for one in code]),
+            _digest([one.source for one in code]),
+            _digest([str(self._scopes.capture_globals), *(one.version for one in everything)]),
             any(one.code.is_partial or one.data.is_partial for one in everything),
+            any(one.has_mutable_globals for one in everything),
         )
 
     def _reach(self, root: Any, through_data: bool) -> list[_Outline]:
@@ -196,7 +219,7 @@ class Fingerprints:
                 self._outlines[id(owner)] = owner, _Outline(owner, self._scopes)
             outline = self._outlines[id(owner)][1]
             outlines.append(outline)
-            for met in outline.code.met + outline.data.met if through_data else outline.code.met:
+            for met in outline.met if through_data else outline.code.met:
                 if id(met) not in seen:
                     seen.add(id(met))
                     owners.append(met)

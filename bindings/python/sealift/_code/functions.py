@@ -1,40 +1,56 @@
 """Functions by value."""
 
+import inspect
+import sys
 import types
 from typing import Any
 
 from .._forms import with_setter
 from .bytecode import facts
-from .scopes import LeftOut, Scopes, fill_scope, is_harmless, own_builtins
+from .left_out import LeftOutDefault, is_from_globals
+from .scopes import Scopes, fill_scope, own_builtins
 
-_FIELDS = ("__name__", "__qualname__", "__module__", "__doc__", "__annotations__", "__dict__")
+_FIELDS = ("__name__", "__qualname__", "__module__", "__doc__", "__dict__")
 
 
-def defaults(function: types.FunctionType, scopes: Scopes) -> dict[str, Any]:
-    """A default such as `token=TOKEN` is a global by another name, and follows the same rule."""
-    positional, keyword = function.__defaults__, function.__kwdefaults__
-    # In a closure or lambda, a default is how a loop variable is captured.
-    if (positional or keyword) and not scopes.capture_globals and "<" not in function.__qualname__:
-        code = function.__code__
+def annotations(owner: Any) -> dict[str, Any]:
+    try:
+        return inspect.get_annotations(owner) if isinstance(owner, type) else owner.__annotations__
+    except NameError:  # From 3.14 on they are evaluated late, and may name what is never imported.
+        library = sys.modules["annotationlib"]
+        return dict(library.get_annotations(owner, format=library.Format.STRING))
+
+
+def defaults(function: types.FunctionType, scopes: Scopes) -> list[tuple[str, Any, bool]]:
+    """Each parameter that has a default, what is saved of that, and whether it is a literal."""
+    code, positional = function.__code__, function.__defaults__ or ()
+    names = code.co_varnames[: code.co_argcount][-len(positional) :] if positional else ()
+    names = ("",) * (len(positional) - len(names)) + names
+    found = []
+    for name, value in (
+        *zip(names, positional, strict=True),
+        *(function.__kwdefaults__ or {}).items(),
+    ):
         source = facts(code).source
-
-        def screened(name: str, value: Any) -> Any:
-            if is_harmless(value) or (source and name not in source.computed_defaults):
-                return value
-            is_global = any(value is other for other in list(function.__globals__.values()))
-            is_text = source is not None and type(value) in (str, bytes)
-            return LeftOut(name) if is_global or is_text else value
-
-        names = code.co_varnames[: code.co_argcount][-len(positional or ()) :]
-        positional = positional and tuple(map(screened, names, positional))
-        keyword = keyword and {name: screened(name, value) for name, value in keyword.items()}
-    return {"__defaults__": positional, "__kwdefaults__": keyword}
+        mentioned = source.mentions.get(name) if source else None
+        # `name=name` is how a closure or lambda captures a loop's variable.
+        is_capture = mentioned in ((name,), None) and "<" in function.__qualname__
+        if not (scopes.capture_globals or is_capture) and is_from_globals(
+            value, mentioned, function.__globals__
+        ):
+            value = LeftOutDefault(name)
+        found.append((name, value, not mentioned or is_capture))
+    return found
 
 
 def reduce_function(function: types.FunctionType, scopes: Scopes) -> tuple[Any, ...]:
     home, bindings = scopes.home(function), scopes.bindings(function)
     state = {name: getattr(function, name) for name in _FIELDS}
-    state |= defaults(function, scopes) | bindings.state()
+    values = defaults(function, scopes)
+    count = len(function.__defaults__ or ())
+    state["__defaults__"] = tuple(value for _, value, _ in values[:count]) or None
+    state["__kwdefaults__"] = {name: value for name, value, _ in values[count:]} or None
+    state |= {"__annotations__": annotations(function), **bindings.state()}
     needs_builtins = home in bindings.left_out or bool(bindings.imports)
     arguments = (function.__code__, home, function.__closure__, needs_builtins)
     return with_setter(make_function, arguments, state, fill_function)
@@ -52,6 +68,6 @@ def make_function(
 
 
 def fill_function(function: types.FunctionType, state: dict[str, Any]) -> None:
-    for name in (*_FIELDS, "__defaults__", "__kwdefaults__"):
+    for name in (*_FIELDS, "__annotations__", "__defaults__", "__kwdefaults__"):
         setattr(function, name, state[name])
     fill_scope(function.__globals__, state)

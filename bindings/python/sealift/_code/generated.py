@@ -7,6 +7,7 @@ import enum
 import inspect
 import types
 import typing
+from collections.abc import Callable
 from typing import Any
 
 _FIELD_OPTIONS = ("default", "default_factory", "init", "repr", "hash", "compare", "kw_only")
@@ -28,7 +29,9 @@ def _home_of(value: Any) -> str:
     return function.__globals__.get("__name__", "") if is_function else ""
 
 
-def _is_from_dataclass(name: str, value: Any) -> bool:
+def _is_from_dataclass(cls: type, name: str, value: Any) -> bool:
+    if name == "__doc__":  # The signature, with its defaults.
+        return str(value).startswith(f"{cls.__name__}(")
     if not isinstance(value, types.FunctionType):
         return name in _DATACLASS_TABLES
     code = inspect.unwrap(value).__code__
@@ -47,7 +50,7 @@ def is_generated(cls: Any, name: str, value: Any) -> bool:
     if is_named_tuple(cls):
         is_method = _home_of(value) == "collections" or name == "__new__"
         return is_method or name in _TUPLE_TABLES or name in cls._fields
-    return "__dataclass_fields__" in vars(cls) and _is_from_dataclass(name, value)
+    return "__dataclass_fields__" in vars(cls) and _is_from_dataclass(cls, name, value)
 
 
 def shape(cls: Any) -> tuple[str, Any]:
@@ -77,8 +80,8 @@ def make(metaclass: type, name: str, bases: tuple[Any, ...], module: str, form: 
     return types.new_class(name, bases, {"metaclass": metaclass}, add_body)
 
 
-def details(cls: Any) -> Any:
-    """What finish() needs. It may refer to the class."""
+def details(cls: Any, screened: Callable[[str, Any], Any]) -> Any:
+    """What finish() needs. It may refer to the class. Defaults go through `screened`."""
     if isinstance(cls, enum.EnumMeta):
         members: Any = cls.__members__
         return {
@@ -86,7 +89,7 @@ def details(cls: Any) -> Any:
             for name, member in members.items()
         }
     if is_named_tuple(cls):
-        return cls._field_defaults
+        return {name: screened(name, value) for name, value in cls._field_defaults.items()}
     if "__dataclass_fields__" not in vars(cls):
         return None
     # Inherited fields too: in a cycle, the base class may not be finished first.
@@ -94,6 +97,8 @@ def details(cls: Any) -> Any:
     for name, field in cls.__dataclass_fields__.items():
         options = {option: getattr(field, option) for option in _FIELD_OPTIONS}
         given = {key: value for key, value in options.items() if value is not dataclasses.MISSING}
+        if "default" in given:
+            given["default"] = screened(name, given["default"])
         fields[name] = field._field_type.name, given | {"metadata": dict(field.metadata)}
     return fields, {option: getattr(cls.__dataclass_params__, option) for option in _CLASS_OPTIONS}
 

@@ -1,70 +1,19 @@
 """The globals of carried functions. Each scope arrives as a new module that nothing can import."""
 
 import builtins
-import enum
-import functools
-import logging
-import numbers
 import sys
 import types
 from collections.abc import Iterable
 from importlib.util import resolve_name
 from typing import Any, NamedTuple, NoReturn
 
-from .._errors import LeftOutError
 from .._forms import Carried, with_setter
 from .bytecode import Facts, facts
+from .left_out import fail_left_out, is_harmless
 from .origins import is_installed_module
 
-CachedFunction = type(functools.cache(len))
-_HARMLESS = (numbers.Number, type, types.ModuleType, enum.Enum, logging.Logger, types.NoneType)
-_HARMLESS_NAMES = {"dtype", "device", "bool", "UnionType", "GenericAlias", "ufunc"}
 _MODULE_FIELDS = ("__name__", "__package__")
 _MACHINERY = {"__builtins__", "__spec__", "__loader__", "__cached__", "__path__", *_MODULE_FIELDS}
-
-
-def is_harmless(value: Any) -> bool:
-    """Whether a global is code, a module or a number, and so holds no secret or data set."""
-    kind = type(value)
-    if issubclass(kind, tuple):
-        return len(value) <= 64 and all(map(is_harmless, value))
-    if kind in (types.FunctionType, CachedFunction) or issubclass(kind, _HARMLESS):
-        return True
-    if kind in (types.MethodType, types.BuiltinMethodType):
-        return is_harmless(value.__self__)
-    package = str(kind.__module__).partition(".")[0]
-    is_known = package in ("torch", "numpy", "types")
-    return package == "typing" or (is_known and kind.__name__ in _HARMLESS_NAMES)
-
-
-def _fail_left_out(name: str) -> NoReturn:
-    raise LeftOutError(
-        f"{name!r} was left out of the file, because a global can hold a secret or a data set; "
-        "save with capture_globals=True to keep it, or load with allow=[YourClass]"
-    )
-
-
-class LeftOut:
-    """Stands for a default value that was not saved. Any use of it is an error."""
-
-    def __init__(self, name: str) -> None:
-        self.name = name
-
-    def __reduce__(self) -> tuple[Any, ...]:
-        return make_left_out, (self.name,)
-
-    def __repr__(self) -> str:
-        return f"<{self.name}, left out>"
-
-    def _fail(self, *arguments: Any) -> NoReturn:
-        _fail_left_out(self.name)
-
-    __getattr__ = __str__ = __bool__ = __eq__ = __hash__ = __len__ = __iter__ = _fail
-    __getitem__ = __add__ = __radd__ = __mul__ = __rmul__ = __call__ = __fspath__ = _fail
-
-
-def make_left_out(name: str) -> LeftOut:
-    return LeftOut(name)
 
 
 class _Builtins(dict[str, Any]):
@@ -77,7 +26,7 @@ class _Builtins(dict[str, Any]):
 
     def __missing__(self, name: str) -> NoReturn:
         if name in self.left_out:
-            _fail_left_out(name)
+            fail_left_out(name)
         raise KeyError(name)
 
     def _import(
@@ -107,7 +56,7 @@ def own_builtins(names: dict[str, Any]) -> _Builtins:
 class _CarriedModule(types.ModuleType):
     def __getattr__(self, name: str) -> NoReturn:
         if name in _extras(vars(self)).left_out:
-            _fail_left_out(name)
+            fail_left_out(name)
         raise AttributeError(f"the carried module {self.__name__!r} has no attribute {name!r}")
 
 
@@ -142,11 +91,17 @@ class Scopes:
 
     def __init__(self, capture_globals: bool) -> None:
         self.capture_globals = capture_globals
+        self.assigns_globals = False  # Whether any function so far does.
         self._scopes: dict[int, Scope] = {}
         self._bindings: dict[Any, Bindings] = {}
 
     def of(self, names: dict[str, Any]) -> Scope:
         return self._scopes.get(id(names)) or self._scopes.setdefault(id(names), Scope(names))
+
+    def named(self, module: str) -> dict[str, Any]:
+        """The globals of a module, which a script that runpy runs has outside sys.modules."""
+        seen = (one.names for one in self._scopes.values() if one.names.get("__name__") == module)
+        return next(seen, getattr(sys.modules.get(module), "__dict__", {}))
 
     def home(self, function: types.FunctionType) -> Scope | types.ModuleType:
         """A closure from an installed package goes on using that package's own globals."""
@@ -173,6 +128,10 @@ class Scopes:
     def _bind_function(self, found: Bindings, function: types.FunctionType) -> None:
         code, names = facts(function.__code__), function.__globals__
         self._bind(found, names, code.global_names, code)
+        others = [scope for scope in found.values if scope.names is not names]
+        self.assigns_globals |= code.assigns_globals or any(
+            not code.assigned_attributes.isdisjoint(scope.names) for scope in others
+        )
         for value in closure_values(function):
             if issubclass(type(value), types.ModuleType):
                 _add_submodules(found, value, code)
@@ -203,7 +162,7 @@ class Scopes:
                 continue
             if is_installed_module(value):
                 _add_submodules(found, value, code)
-            elif name not in code.passed_on:
+            elif name not in code.passed_on and "__dict__" not in code.names:
                 values[name] = self.of(vars(value))
                 self._bind(found, vars(value), code.names, code)
 

@@ -23,7 +23,7 @@ class Source(NamedTuple):
 
     text: str
     class_name: str  # Of the class around it, which mangles private names.
-    computed_defaults: tuple[str, ...]  # The parameters whose defaults are not literals.
+    mentions: dict[str, tuple[str, ...]]  # For each parameter with a default, the names in that.
 
 
 def nested_code(code: CodeType) -> Iterator[CodeType]:
@@ -38,7 +38,11 @@ def digest(code: CodeType) -> str:
 
     def canonical(constant: Any) -> Any:
         if isinstance(constant, frozenset):  # Its order differs from process to process.
-            return sorted(marshal.dumps(item, 2) for item in constant)
+            return sorted(marshal.dumps(canonical(item), 2) for item in constant)
+        if isinstance(constant, tuple):
+            return tuple(map(canonical, constant))
+        if isinstance(constant, slice):
+            return {0: canonical((constant.start, constant.stop, constant.step))}
         return [digest(constant)] if isinstance(constant, CodeType) else constant
 
     parts = (
@@ -61,6 +65,12 @@ def find(code: CodeType) -> Source | None:
         if wanted in found:
             return _extract(text, *found[wanted])
     return None
+
+
+def _parse(text: str) -> ast.Module:
+    with warnings.catch_warnings():
+        warnings.simplefilter("ignore")
+        return ast.parse(text)
 
 
 def _functions(node: ast.AST, class_name: str) -> Iterator[tuple[_Function, str]]:
@@ -109,6 +119,10 @@ class _KeepFormatStrings(ast.NodeTransformer):
         return ast.Name(f"({ast.get_source_segment(self.text, node)})", ast.Load())
 
 
+def _names_in(node: ast.AST) -> tuple[str, ...]:
+    return tuple(part.id for part in ast.walk(node) if isinstance(part, ast.Name))
+
+
 def _extract(text: str, original: _Function, class_name: str) -> Source:
     node = copy.deepcopy(original)
     args = node.args
@@ -117,11 +131,7 @@ def _extract(text: str, original: _Function, class_name: str) -> Source:
         *zip(reversed(positional), reversed(args.defaults), strict=False),
         *zip(args.kwonlyargs, args.kw_defaults, strict=True),
     ]
-    computed = tuple(
-        arg.arg
-        for arg, default in defaults
-        if default and any(isinstance(part, ast.Name) for part in ast.walk(default))
-    )
+    mentions = {arg.arg: _names_in(default) for arg, default in defaults if default}
     args.defaults, args.kw_defaults = [], [None] * len(args.kwonlyargs)
     for arg in filter(None, [*positional, *args.kwonlyargs, args.vararg, args.kwarg]):
         arg.annotation = None
@@ -129,7 +139,28 @@ def _extract(text: str, original: _Function, class_name: str) -> Source:
         vars(node).update(decorator_list=[], returns=None, type_params=[])
         if ast.get_docstring(node) is not None:
             node.body = node.body[1:] or [ast.Pass()]
-    return Source(ast.unparse(_KeepFormatStrings(text).visit(node)), class_name, computed)
+    return Source(ast.unparse(_KeepFormatStrings(text).visit(node)), class_name, mentions)
+
+
+def class_mentions(filename: str, name: str) -> dict[str, tuple[str, ...]] | None:
+    """For each attribute that a class statement of that name assigns, the names in its value."""
+    return _class_index("".join(linecache.getlines(filename))).get(name)
+
+
+@functools.lru_cache(maxsize=16)
+def _class_index(text: str) -> dict[str, dict[str, tuple[str, ...]]]:
+    index: dict[str, dict[str, tuple[str, ...]]] = {}
+    try:
+        classes = [node for node in ast.walk(_parse(text)) if isinstance(node, ast.ClassDef)]
+    except (SyntaxError, ValueError, RecursionError):
+        return {}
+    for cls in classes:
+        mentions = index.setdefault(cls.name, {})
+        for one in cls.body:
+            if isinstance(one, ast.Assign | ast.AnnAssign) and one.value:
+                for target in one.targets if isinstance(one, ast.Assign) else [one.target]:
+                    mentions |= dict.fromkeys(_names_in(target), _names_in(one.value))
+    return index
 
 
 def rebuild(source: Source, free_names: tuple[str, ...], flags: int, filename: str) -> CodeType:

@@ -4,8 +4,9 @@ from collections.abc import Iterable
 from typing import Any
 
 from .. import _core, _files
+from .._assembler import Device
 from .._parts import Parts
-from .._policy import Device, Policy
+from .._policy import Policy
 from .._reading import read
 from .plan import RestorePlan, RestoreReport
 
@@ -27,8 +28,8 @@ def restore(
 
     `source` is a path, a binary file, bytes or frames; `at` picks a part of it, such as "model".
     If anything doesn't fit, one error lists it all and the target is unchanged. With
-    `strict=False` the rest is restored, and the report has that list. The target stays on its devices;
-    `device`, `allow` and `trusted` apply to what is made anew.
+    `strict=False` the rest is restored, and the report has that list. The target stays on its
+    devices; `device`, `allow` and `trusted` apply to what is made anew.
     """
 
     def work(message: _core.Message) -> RestoreReport:
@@ -37,10 +38,13 @@ def restore(
         message.verify()
         parts = Parts(message)
         plan = RestorePlan(parts, strict)
-        Walk(plan).run(target, parts.find(at))
-        return plan.apply()
+        try:
+            Walk(plan).run(target, parts.find(at))
+            return plan.apply()
+        finally:  # Its steps refer back to it, which would keep the target and the file alive.
+            vars(plan).clear()
 
     # A file is mapped, so that a model's weights are never in memory twice.
     mapped = _files.is_path(source)
-    policy = Policy(allow, trusted, device)
+    policy = Policy(allow, trusted, device, data_only=True)
     return read(source, _files.any_source, work, policy, mapped, verify, 0, "restore from")

@@ -38,11 +38,15 @@ class _Names:
 
 
 def _rewrites_keys(module: nn.Module) -> bool:
-    kind = type(module)
-    return (
-        bool(module._load_state_dict_pre_hooks or module._load_state_dict_post_hooks)
-        or kind._load_from_state_dict is not nn.Module._load_from_state_dict
-        or kind.load_state_dict is not nn.Module.load_state_dict
+    """torch's plain layers mend no shape or name, though some have such methods."""
+    hooks = [
+        *module._load_state_dict_pre_hooks.values(),
+        *module._load_state_dict_post_hooks.values(),
+    ]
+    methods = [type(module)._load_from_state_dict, type(module).load_state_dict]
+    methods += [getattr(hook, "hook", hook) for hook in hooks]
+    return any(
+        not str(getattr(one, "__module__", "")).startswith("torch.nn.modules.") for one in methods
     )
 
 
@@ -52,6 +56,9 @@ class ModulePlan:
         self._live = state_dict(module)
         self._modules = dict(module.named_modules(remove_duplicate=False))
         self._hooked = {name for name, child in self._modules.items() if _rewrites_keys(child)}
+        if any(tensors.is_meta(one) or tensors.is_lazy(one) for one in self._live.values()):
+            self._hooked = set()  # Giving those memory could not be undone after a trial.
+        self.saved_modules: dict[str, Part] = {}
         self._doubts = RestoreReport()
         self._doubtful_shapes: dict[str, str] = {}
 
@@ -78,7 +85,8 @@ class ModulePlan:
         borrowed = [NONE if name in built else part for name, part in self._parts.items()]
         for name, tensor in zip(self._parts, tensors.values(self._plan, borrowed), strict=True):
             live = self._live.get(name)
-            is_copied_from = isinstance(live, nn.Parameter) or self._is_buffer(name)
+            is_member = isinstance(live, nn.Parameter) or self._is_buffer(name)
+            is_copied_from = is_member and not self._may_be_rewritten(name)
             if name not in built:
                 built[name] = tensor if is_copied_from else tensor.clone()
         return [built[name] for name in self._parts]
@@ -97,7 +105,8 @@ class ModulePlan:
     def check(self) -> None:
         plan, state = self._plan, self._state
         for name in self._live:
-            if name not in state:
+            is_optional = name.endswith("num_batches_tracked") and not state._metadata
+            if name not in state and not is_optional:
                 self._report_for(name).missing.append(join(self._name, name))
         first_names: dict[int, str] = {}
         for name, saved in list(state.items()):
@@ -116,7 +125,8 @@ class ModulePlan:
         saved_modules = list(plan.parts.modules(self._part))
         names = self._names.of_modules([name for name, _, _ in saved_modules])
         saved = {name: found[1:] for name, found in zip(names, saved_modules, strict=True)}
-        self._plan_rest_of_meta(saved)
+        self.saved_modules = {name: part for name, (part, _) in saved.items()}
+        self._plan_rest_of_meta()
         (plan.trials if self._doubts else plan.changes).append(
             self._try if self._doubts else self._load
         )
@@ -135,14 +145,19 @@ class ModulePlan:
             return f"is tied to {first}, but differs from it in the message"
         return None
 
-    def _plan_rest_of_meta(self, saved: dict[str, Any]) -> None:
+    def saved_attributes(self, path: str) -> dict[str, Part]:
+        """Empty unless the message has that module from Python."""
+        parts = self._plan.parts
+        return parts.children(parts.pickled_state(self.saved_modules.get(path, NONE)))
+
+    def _plan_rest_of_meta(self) -> None:
         """Tensors outside the state dict are restored only if they would stay without values."""
         parts = self._plan.parts
         for path, module in self._modules.items():
             for name, live in (dict(module._buffers.items()) | vars(module)).items():
                 if not tensors.is_meta(live) or join(path, name) in self._live:
                     continue
-                attributes = parts.children(parts.pickled_state(saved.get(path, [NONE])[0]))
+                attributes = self.saved_attributes(path)
                 part = (parts.children(attributes.get("_buffers", NONE)) | attributes).get(name)
                 place = join(self._name, join(path, name))
                 if part is None:
@@ -168,7 +183,7 @@ class ModulePlan:
 
     def _load(self) -> Any:
         for name, live in self._live.items():
-            if id(live) in self._plan.sources and name not in self._doubtful_shapes:
+            if id(live) in self._plan.sources:
                 tensors.materialize(live, self._state.get(name, live))
         return self._module.load_state_dict(self._state, strict=False)
 
@@ -193,10 +208,3 @@ class ModulePlan:
             outcome, (plan.report.missing, plan.report.unexpected), strict=True
         ):
             listed += [join(self._name, name) for name in found if self._may_be_rewritten(name)]
-        for name, live in state_dict(module).items():
-            if (
-                tensors.is_meta(live)
-                and name not in self._state
-                and name not in outcome.missing_keys
-            ):
-                plan.mismatch(join(self._name, name), "is still on the meta device")

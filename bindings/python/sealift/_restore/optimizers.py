@@ -13,6 +13,16 @@ from .._torch.optimizers import Optimizer, algorithm, fit_to_devices
 from . import tensors
 from .plan import RestorePlan
 
+# Options that torch has added over time, which an older state dict may lack.
+_SWITCHES = {
+    "foreach",
+    "fused",
+    "capturable",
+    "differentiable",
+    "maximize",
+    "decoupled_weight_decay",
+}
+
 
 def plan_optimizer(plan: RestorePlan, optimizer: Optimizer, part: Part, name: str) -> None:
     parts = plan.parts
@@ -33,8 +43,8 @@ def plan_optimizer(plan: RestorePlan, optimizer: Optimizer, part: Part, name: st
         for number, group in enumerate(groups)
         for position, parameter in parts.children(group["params"]).items()
     }
-    finder = _Finder(plan, places)
     saved_states = parts.children(fields["state"])
+    finder = _Finder(plan, places, saved_states)
     states: dict[Any, Any] = {
         k: parts.build(v) for k, v in saved_states.items() if type(k) is not tuple
     }
@@ -70,8 +80,8 @@ def plan_optimizer(plan: RestorePlan, optimizer: Optimizer, part: Part, name: st
 class _Finder:
     """Finds the saved parameter that a live one has come from."""
 
-    def __init__(self, plan: RestorePlan, places: dict[Part, Any]) -> None:
-        self._plan, self._places = plan, places
+    def __init__(self, plan: RestorePlan, places: dict[Part, Any], states: dict[Any, Part]) -> None:
+        self._plan, self._places, self._states = plan, places, states
         self._by_values: dict[Any, collections.deque[Part]] | None = None
         self.taken: dict[Part, int] = {}
 
@@ -87,8 +97,8 @@ class _Finder:
         elif part is None:
             plan.mismatch(
                 name,
-                "is not restored in this call, and equals no saved parameter; restore the model "
-                "together with its optimizer, or before it",
+                "is not restored in this call, and its values single out no saved parameter; "
+                "restore the model together with its optimizer, or before it",
             )
         elif self.taken.setdefault(part, id(parameter)) != id(parameter):
             plan.mismatch(
@@ -98,7 +108,7 @@ class _Finder:
         return part
 
     def _with_values(self, tensor: torch.Tensor) -> Part | None:
-        """Equal parameters are taken in order."""
+        """Equal parameters are taken in order, unless that could mix up their state."""
         if self._by_values is None:
             self._by_values = collections.defaultdict(collections.deque)
             claimed = set(self._plan.sources.values())
@@ -106,7 +116,8 @@ class _Finder:
             for part, saved in zip(free, tensors.values(self._plan, free), strict=True):
                 self._by_values[_fingerprint(saved)].append(part)
         equal = self._by_values[_fingerprint(tensor)]
-        return equal.popleft() if equal else None
+        is_clear = len(equal) == 1 or (equal and not any(part in self._states for part in equal))
+        return equal.popleft() if is_clear else None
 
 
 def _fingerprint(tensor: torch.Tensor) -> Any:
@@ -114,6 +125,12 @@ def _fingerprint(tensor: torch.Tensor) -> Any:
         return None
     data = tensors.bits(tensor)
     return tensor.dtype, tensor.shape, _core.hash(data.data_ptr(), data.numel())
+
+
+def _broadcasts(shape: torch.Size, to: torch.Size) -> bool:
+    return not shape or (
+        len(shape) == len(to) and all(a in (1, b) for a, b in zip(shape, to, strict=True))
+    )
 
 
 def _plan_by_position(plan: RestorePlan, optimizer: Optimizer, saved: Any, name: str) -> None:
@@ -130,6 +147,21 @@ def _plan_by_position(plan: RestorePlan, optimizer: Optimizer, saved: Any, name:
         for number, parameter in zip(saved_group["params"], group["params"], strict=True)
     }
     states = {live.get(key, key): state for key, state in saved["state"].items()}
+    lacking = optimizer.defaults.keys() - _SWITCHES - saved["param_groups"][0].keys()
+    if lacking:
+        return plan.mismatch(
+            name, f"has options that the message lacks: {', '.join(sorted(lacking))}"
+        )
+    is_elementwise = algorithm(optimizer).startswith("torch.optim.") and not isinstance(
+        optimizer, torch.optim.LBFGS
+    )
+    for number, parameter in live.items() if is_elementwise else ():
+        for key, value in states.get(parameter, {}).items():
+            if isinstance(value, torch.Tensor) and not _broadcasts(value.shape, parameter.shape):
+                problem = (
+                    f"has shape {list(parameter.shape)}, but the message has {list(value.shape)}"
+                )
+                plan.mismatch(join(name, f"state[{number}].{key}"), problem)
     plan.changes.append(lambda: _load(optimizer, states, saved["param_groups"], {}, saved))
 
 

@@ -5,7 +5,7 @@ import dataclasses
 from collections.abc import Callable
 from typing import Any
 
-from .._errors import MismatchError, printable
+from .._errors import MismatchError, in_context, printable
 from .._parts import Part, Parts
 
 _MOST_LISTED = 50
@@ -62,6 +62,9 @@ class RestorePlan:
                 trial()
             self._check()
             self.undo.pop_all()
-        for change in self.changes:
-            change()
+        try:
+            for change in self.changes:
+                change()
+        except Exception as error:  # From one of the target's own methods.
+            raise in_context(error, "the target is partly restored") from error
         return self.report

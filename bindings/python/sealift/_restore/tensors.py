@@ -22,6 +22,14 @@ def values(plan: RestorePlan, parts: list[Part]) -> list[Any]:
     return plan.parts.message.build(parts, False, Memory.BORROWED)
 
 
+def _is_expanded(tensor: torch.Tensor) -> bool:
+    if tensor.layout != torch.strided or tensor.is_nested:
+        return False
+    return any(
+        size > 1 and step == 0 for size, step in zip(tensor.shape, tensor.stride(), strict=True)
+    )
+
+
 def dtype_problem(live: torch.Tensor, saved: Any) -> str | None:
     if not isinstance(saved, torch.Tensor):
         return f"is a tensor, but the message has {type(saved).__name__}"
@@ -31,6 +39,8 @@ def dtype_problem(live: torch.Tensor, saved: Any) -> str | None:
         return f"has dtype {live.dtype}, but the message has {saved.dtype}"
     if not is_lazy(live) and live.layout != saved.layout:
         return f"has layout {live.layout}, but the message has {saved.layout}"
+    if not is_lazy(live) and _is_expanded(live) and not live.is_meta:
+        return "is expanded, so it cannot be written to"
     return "has values, but was saved as meta" if saved.is_meta and not is_meta(live) else None
 
 

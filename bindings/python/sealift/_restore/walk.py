@@ -14,13 +14,22 @@ import torch
 from .._errors import Error
 from .._forms import Kind
 from .._parts import NONE, Part, join
+from .._torch.tensors import PARAMETER
 from .modules import ModulePlan
 from .optimizers import plan_optimizer
 from .plan import RestorePlan
 from .tensors import plan_tensor, values
 
 _LIVE = (torch.Tensor, torch.nn.Module, torch.optim.Optimizer, torch.Generator, random.Random)
-_CODE = (type, types.FunctionType, types.BuiltinFunctionType, types.MethodType, types.ModuleType)
+_CODE = (
+    type,
+    types.FunctionType,
+    types.BuiltinFunctionType,
+    types.MethodType,
+    types.ModuleType,
+    functools.partial,
+)
+_HELPERS = (torch.optim.Optimizer, torch.optim.lr_scheduler.LRScheduler, torch.Generator)
 _SEQUENCES = (Kind.LIST, Kind.TUPLE)
 _TABLES = (Kind.DICT, Kind.RECORD)
 
@@ -44,6 +53,13 @@ def _is_numpy_generator(value: Any) -> bool:
     return module is not None and isinstance(value, module.Generator | module.RandomState)
 
 
+def _set_numpy_state(generator: Any, state: Any) -> None:
+    if hasattr(generator, "set_state"):
+        generator.set_state(state)
+    else:
+        generator.bit_generator.state = state
+
+
 def _is_live(value: Any, seen: set[int]) -> bool:
     """Whether a value must be restored in place, because the program has other handles to it."""
     if isinstance(value, _LIVE + _CODE) or _is_numpy_generator(value):
@@ -51,9 +67,9 @@ def _is_live(value: Any, seen: set[int]) -> bool:
     if id(value) in seen or isinstance(value, str | bytes | int | float):
         return False
     seen.add(id(value))
-    if hasattr(type(value), "load_state_dict"):
+    if hasattr(type(value), "load_state_dict") or callable(value):
         return True
-    held: Iterable[Any] = getattr(value, "__dict__", {}).values()
+    held: Iterable[Any] = _attributes(value).values()
     if isinstance(value, Mapping | list | tuple):
         held = value.values() if isinstance(value, Mapping) else value
     return any(_is_live(one, seen) for one in held)
@@ -81,7 +97,7 @@ class Walk:
         if isinstance(live, torch.nn.Module):
             if kind not in (Kind.MODULE, *_TABLES):
                 return plan.mismatch(name, "is a module, but the message has something else")
-            ModulePlan(plan, live, part, name).check()
+            self._module(live, part, name)
         elif isinstance(live, torch.optim.Optimizer):
             self._optimizers.append((live, part, name))
         elif isinstance(live, torch.Tensor):
@@ -92,6 +108,14 @@ class Walk:
             self._container(live, part, name)
         else:
             self._object(live, part, name)
+
+    def _module(self, live: torch.nn.Module, part: Part, name: str) -> None:
+        plan = ModulePlan(self._plan, live, part, name)
+        plan.check()
+        for path, module in live.named_modules():
+            for key, held in vars(module).items():
+                if isinstance(held, _HELPERS) and (saved := plan.saved_attributes(path).get(key)):
+                    self._in_place(held, saved, join(name, join(path, key)))
 
     def _generator(self, live: torch.Generator, part: Part, name: str) -> None:
         saved = self._parts.children(part).get("state", part)
@@ -109,7 +133,7 @@ class Walk:
         kind = self._parts.kind(part)
         if (
             isinstance(live, list)
-            and not _is_live(live, set())
+            and (not _is_live(live, set()) or self._is_history(live, part))
             and kind in (*_SEQUENCES, Kind.PACKED)
         ):
             saved = self._parts.build(part)
@@ -126,6 +150,11 @@ class Walk:
         setter = functools.partial(operator.setitem, live) if is_mutable else None
         members = dict(live) if is_mapping else dict(enumerate(live))
         self._members(members, children, name, setter, can_grow=is_mapping and is_mutable)
+
+    def _is_history(self, live: list[Any], part: Part) -> bool:
+        """A list of plain tensors that has grown or shrunk is replaced."""
+        is_plain = all(type(one) is torch.Tensor for one in live)
+        return is_plain and len(live) != len(self._parts.children(part))
 
     def _keyed(self, part: Part) -> dict[Any, Part]:
         children = self._parts.children(part).items()
@@ -154,16 +183,23 @@ class Walk:
     def _object(self, live: Any, part: Part, name: str) -> None:
         plan, parts = self._plan, self._parts
         is_object = parts.message.kind(part)[0] == Kind.OBJECT
-        if hasattr(live, "bit_generator") and _is_numpy_generator(live):
-            state = parts.build(parts.content(part))
-            copy.deepcopy(live.bit_generator).state = state  # Raises if it does not fit.
-            plan.changes.append(lambda: setattr(live.bit_generator, "state", state))
-        elif parts.kind(part) == Kind.DICT and not is_object and hasattr(live, "load_state_dict"):
-            plan.changes.append(functools.partial(live.load_state_dict, parts.build(part)))
-        elif is_object and hasattr(live, "__setstate__") and not self._holds_models(part):
-            plan.changes.append(
-                functools.partial(live.__setstate__, parts.build(parts.pickled_state(part)))
+        if _is_numpy_generator(live):
+            self._set(live, _set_numpy_state, parts.build(parts.content(part)))
+        elif isinstance(live, random.Random):
+            self._set(
+                live,
+                random.Random.setstate,
+                parts.build(parts.pickled_state(part) if is_object else part),
             )
+        elif parts.kind(part) == Kind.DICT and not is_object and hasattr(live, "load_state_dict"):
+            state = parts.build(part)
+            is_scheduler = isinstance(live, torch.optim.lr_scheduler.LRScheduler)
+            keys = [key for key in live.state_dict() if key[0] != "_"] if is_scheduler else []
+            plan.report.missing += [join(name, key) for key in keys if key not in state]
+            plan.changes.append(functools.partial(live.load_state_dict, state))
+        elif is_object and hasattr(live, "__setstate__") and not self._holds_models(part):
+            state = parts.build(parts.pickled_state(part))
+            plan.changes.append(functools.partial(live.__setstate__, state))
         elif parts.kind(part) in _TABLES:
             members, saved = _attributes(live), parts.children(part)
             if isinstance(live, torch.optim.lr_scheduler.LRScheduler):
@@ -176,6 +212,11 @@ class Walk:
         else:
             plan.mismatch(name, f"is a {type(live).__name__}, but the message has something else")
 
+    def _set(self, live: Any, setter: Setter, state: Any) -> None:
+        setter(copy.deepcopy(live), state)  # Raises if the state does not fit.
+        self._plan.changes.append(functools.partial(setter, live, state))
+
     def _holds_models(self, part: Part) -> bool:
         found = self._parts.message.tensors_and_modules(part)
-        return any(self._parts.kind(one) == Kind.MODULE for _, one in found)
+        kinds = [self._parts.message.kind(one) for _, one in found]
+        return any(kind == Kind.MODULE or flags & PARAMETER for kind, _, flags in kinds)

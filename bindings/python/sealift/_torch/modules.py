@@ -10,16 +10,19 @@ import torch
 from torch import nn
 from torch.nn.utils import parametrizations, parametrize
 
+from .._assembler import Assembler
 from .._forms import Form, Reduced, reduced, with_setter
+from .._inert import require, require_inert
+from .filling import require_new, reserve_hook_ids
 
 new_object = copyreg.__newobj__  # type: ignore[attr-defined]
 _BACKENDS = ("inductor", "eager", "aot_eager", "cudagraphs")
 _MODES = ("default", "reduce-overhead", "max-autotune", "max-autotune-no-cudagraphs")
 
 
-def persistent_buffers(module: nn.Module) -> dict[str, Any]:
-    left_out = module._non_persistent_buffers_set
-    return {name: buffer for name, buffer in module._buffers.items() if name not in left_out}
+def persistent_buffers(attributes: dict[str, Any]) -> dict[str, Any]:
+    left_out = attributes["_non_persistent_buffers_set"]
+    return {name: one for name, one in attributes["_buffers"].items() if name not in left_out}
 
 
 def state_dict(module: nn.Module) -> Any:
@@ -39,7 +42,7 @@ def state_and_metadata(module: nn.Module) -> tuple[Any, Any]:
 
 
 def _check_is_module(module: Any) -> None:
-    if not isinstance(module, nn.Module):
+    if not issubclass(type(module), nn.Module):
         raise TypeError("a module's state needs a module")
 
 
@@ -50,7 +53,8 @@ def attributes_form(module: nn.Module) -> Form:
 
 def fill_attributes(module: nn.Module, state: dict[str, Any]) -> None:
     _check_is_module(module)
-    vars(module).update(state)
+    vars(module).update(require(state, dict))
+    reserve_hook_ids(module)
 
 
 def is_parametrized_class(kind: type) -> bool:
@@ -64,13 +68,16 @@ def parametrized_form(module: Any) -> Form:
     return Reduced(with_setter(new_object, (base,), state, fill_parametrized))
 
 
-def fill_parametrized(module: Any, saved: tuple[list[str], Any]) -> None:
-    _check_is_module(module)
-    names, state = saved
+def fill_parametrized(assembler: Assembler, module: Any, saved: tuple[list[str], Any]) -> None:
+    require_new(module, nn.Module)
+    names, state = require(saved, tuple)
+    set_state = assembler.state_setter(type(module)) or fill_attributes
     parametrize._inject_new_class(module)
-    for name in names:
+    for name in require(names, list):
+        if hasattr(type(module), require(name, str)):
+            raise TypeError("a parametrized tensor has the name of a method")
         parametrize._inject_property(module, name)
-    module.__setstate__(state)
+    set_state(module, state)
 
 
 def weight_norm_hook_form(function: types.FunctionType) -> Form | None:
@@ -102,15 +109,31 @@ def compiled_form(module: Any) -> Form:
     if name not in _BACKENDS or not modes:
         return reduced(module)
     arguments = (name, modes[0], context.fullgraph, context._dynamic)
-    return Reduced((make_compiled, (module._orig_mod, *arguments)))
+    hooks = {name: value for name, value in vars(module).items() if "hook" in name and value}
+    return Reduced(
+        with_setter(make_compiled, (module._orig_mod, *arguments), hooks, fill_attributes)
+    )
 
 
 def make_compiled(module: Any, backend: str, mode: str, fullgraph: bool, dynamic: Any) -> Any:
     _check_is_module(module)
+    require_inert((backend, mode, fullgraph, dynamic))
     if backend not in _BACKENDS or mode not in _MODES:
         raise ValueError("the compiler is not one of torch's own")
     chosen = None if mode == "default" else mode
-    return torch.compile(module, backend=backend, mode=chosen, fullgraph=fullgraph, dynamic=dynamic)
+    # torch.compile looks at the module's attributes, so it sees it without those of the message.
+    own = vars(module)
+    state = dict(own)
+    own.clear()
+    own.update(vars(nn.Module()), training=state.get("training") is True)
+    own.update({"_initialize_hook": None} if "_initialize_hook" in state else {})
+    try:
+        return torch.compile(
+            module, backend=backend, mode=chosen, fullgraph=fullgraph, dynamic=dynamic
+        )
+    finally:
+        own.clear()
+        own.update(state)
 
 
 def _bind(module: Any, tensors: dict[str, torch.Tensor]) -> None:

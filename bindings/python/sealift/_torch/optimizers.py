@@ -1,12 +1,17 @@
 """Optimizers, in the form that LibTorch reads too."""
 
+import collections
 import functools
 import weakref
 from typing import Any
 
 import torch
 
+from .._assembler import Assembler
+from .._errors import UntrustedError
 from .._forms import Form, Kind, Record, Reduced, with_setter
+from .._inert import require
+from .filling import inert_part, require_new, reserve_hook_ids
 from .modules import new_object
 
 Optimizer = torch.optim.Optimizer
@@ -61,27 +66,49 @@ def optimizer_form(optimizer: Any) -> Form:
     return Reduced(with_setter(new_object, (kind,), (state, is_scheduled), fill_optimizer), content)
 
 
-def fill_optimizer(optimizer: Any, saved: tuple[dict[str, Any], bool]) -> None:
-    if not isinstance(optimizer, Optimizer):
-        raise TypeError("an optimizer's state needs an optimizer")
-    state, is_scheduled = saved
-    optimizer.__setstate__(state)
+def fill_optimizer(
+    assembler: Assembler, optimizer: Any, saved: tuple[dict[str, Any], bool]
+) -> None:
+    require_new(optimizer, Optimizer)
+    state, is_scheduled = require(saved, tuple)
+    if assembler.may_run_hooks_of(type(optimizer)):
+        optimizer.__setstate__(state)
+    else:
+        _set_guarded(optimizer, require(state, dict))
     fit_to_devices(optimizer)
-    if is_scheduled:
+    reserve_hook_ids(optimizer)
+    if is_scheduled is True:
         _report_steps(optimizer)
 
 
-def fit_to_devices(optimizer: Optimizer) -> None:
+def _set_guarded(optimizer: Any, state: dict[str, Any]) -> None:
+    """__setstate__ sees only the options, to which it adds those that an older torch lacked."""
+    groups = [require(group, dict) for group in require(state["param_groups"], list)]
+    bare = [inert_part(group | {"params": []}) for group in groups]
+    defaults = inert_part(require(state["defaults"], dict))
+    optimizer.__setstate__({"defaults": defaults, "state": {}, "param_groups": bare})
+    for own, completed in zip([state["defaults"], *groups], [defaults, *bare], strict=True):
+        own.update(completed | own)
+    for group in groups:
+        if not all(issubclass(type(one), torch.Tensor) for one in require(group["params"], list)):
+            raise UntrustedError("an optimizer's parameter is not a tensor")
+    for one in dict.values(require(state["state"], collections.defaultdict, dict)):
+        require(one, dict)
+    vars(optimizer).update(state)
+
+
+def fit_to_devices(optimizer: Any) -> None:
     """Some options say where the step counters must be, and one exists only for accelerators."""
-    for group in getattr(optimizer, "param_groups", ()):
-        if group.get("capturable") and all(parameter.is_cpu for parameter in group["params"]):
+    for group in vars(optimizer).get("param_groups", ()):
+        if group.get("capturable") is True and all(one.is_cpu for one in group["params"]):
             group["capturable"] = optimizer.defaults["capturable"] = False
-            if group.get("foreach") and isinstance(group["lr"], torch.Tensor):
+            if group.get("foreach") is True and issubclass(type(group["lr"]), torch.Tensor):
                 group["foreach"] = None  # It takes a tensor as the rate only when capturable.
-        for parameter in group["params"] if group.get("fused") or group.get("capturable") else ():
+        is_on_device = group.get("fused") is True or group.get("capturable") is True
+        for parameter in group["params"] if is_on_device else ():
             state = optimizer.state.get(parameter, {})
-            if isinstance(state.get("step"), torch.Tensor):
-                state["step"] = state["step"].to(parameter.device)
+            if issubclass(type(state.get("step")), torch.Tensor):
+                state["step"] = torch.Tensor.to(state["step"], parameter.device)
 
 
 def _report_steps(optimizer: Any) -> None:
@@ -95,4 +122,4 @@ def _report_steps(optimizer: Any) -> None:
         return type(live).step(live, *args, **options)
 
     vars(step)["_wrapped_by_lr_sched"] = True
-    optimizer.step = step
+    vars(optimizer)["step"] = step

@@ -14,6 +14,7 @@ from .optimizers import optimizer_form
 _ASKS: dict[type, Ask] = dict.fromkeys(values.CONSTANT_TYPES, values.constant_form) | {
     torch.device: values.device_form,
     torch.Size: values.size_form,
+    torch.torch_version.TorchVersion: values.version_form,
     torch.Generator: values.generator_form,
     torch.UntypedStorage: values.storage_form,
     torch.TypedStorage: values.storage_form,

@@ -15,6 +15,9 @@ _REPARAMETRIZERS = ("parametrize", "parametrizations", "prune", "weight_norm", "
 _OPTIMIZERS = (torch.optim.Optimizer, torch.optim.lr_scheduler.LRScheduler)
 _NAMED = {
     ("torch", "Size"): Use.CALLED,
+    ("torch.torch_version", "TorchVersion"): Use.CALLED,
+    ("torch.optim.swa_utils", "SWALR._cosine_anneal"): Use.HELD,
+    ("torch.optim.swa_utils", "SWALR._linear_anneal"): Use.HELD,
     ("torch.nn.parameter", "UninitializedParameter"): Use.CALLED,
     ("torch.nn.parameter", "UninitializedBuffer"): Use.CALLED,
     ("torch.nn.modules.module", "_WrappedHook"): Use.FILLED,
@@ -28,14 +31,16 @@ _NAMED = {
     ("torch.optim.lr_scheduler", "CyclicLR._triangular2_scale_fn"): Use.HELD,
     ("torch.optim.lr_scheduler", "CyclicLR._exp_range_scale_fn"): Use.HELD,
 }
-_OPERATORS = "abs add cat cos exp flatten log mean mul relu sigmoid sin softmax sum tanh"
+_FUNCTION_MODULES = ("torch", "torch._C._nn", "torch.nn.functional", "torch.nn.init")
+# What only computes with tensors.
 _FUNCTIONS = {
     id(function)
-    for name, function in vars(nn.functional).items()
-    if not name.startswith(("_", "handle_", "has_"))
-    and getattr(function, "__module__", "") in ("torch", "torch._C._nn", "torch.nn.functional")
-    and not isinstance(function, type)
-} | {id(getattr(torch, name)) for name in _OPERATORS.split()}
+    for owner in (nn.functional, nn.init, torch._C._VariableFunctions)
+    for name in dir(owner)
+    if not name.startswith(("_", "handle_", "has_", "from"))
+    and not isinstance(function := getattr(owner, name), type)
+    and getattr(function, "__module__", "") in _FUNCTION_MODULES
+}
 
 
 def safe_uses(module: str, name: str) -> int:
@@ -43,7 +48,7 @@ def safe_uses(module: str, name: str) -> int:
         return _NAMED[module, name]
     is_reparametrizer = module.removeprefix("torch.nn.utils.") in _REPARAMETRIZERS
     has_classes = is_reparametrizer or f"{module}.".startswith(_CLASS_PACKAGES)
-    if not has_classes and module not in ("torch", "torch._C._nn", "torch.nn.functional"):
+    if not has_classes and module not in _FUNCTION_MODULES:
         return 0
     try:
         found: Any = vars(importlib.import_module(module)).get(name)

@@ -6,6 +6,7 @@ from typing import Any, NamedTuple
 import torch
 
 from .._errors import DamagedError, Error, UnsupportedError, printable
+from .._inert import require, require_inert
 from . import devices
 
 EXCHANGE_API = getattr(torch.Tensor, "__dlpack_c_exchange_api__", None)
@@ -151,6 +152,7 @@ def negated(tensor: torch.Tensor) -> torch.Tensor:
 
 def assemble(dtype: torch.dtype, shape: tuple[int, ...], parts: dict[str, Any]) -> Any:
     """Checks the parts, since a bad index would read outside the tensor's memory."""
+    require_inert(parts)
     try:
         with warnings.catch_warnings():
             warnings.simplefilter("ignore")  # That these layouts are in beta, or deprecated.
@@ -205,14 +207,16 @@ def _assemble_quantized(dtype: torch.dtype, shape: tuple[int, ...], parts: dict[
 
 def attach(tensor: Any, extras: dict[str, Any]) -> None:
     if "grad" in extras:
+        if not issubclass(type(extras["grad"]), torch.Tensor):
+            raise DamagedError("a gradient is not a tensor")
         if extras["grad"].dtype != tensor.dtype:
             tensor.grad_dtype = None
         tensor.grad = extras["grad"]
-    for name, hook in extras.get("hooks", ()):
+    for name, hook in (require(pair, tuple) for pair in require(extras.get("hooks", []), list)):
         # A parameter can be frozen after it gets a hook, but not before.
         requires_grad = tensor.requires_grad
-        _HOOKS[name](tensor.requires_grad_(), hook)
+        _HOOKS[require(name, str)](tensor.requires_grad_(), hook)
         tensor.requires_grad_(requires_grad)
-    vars(tensor).update(extras.get("attributes", ()))
+    vars(tensor).update(require(extras.get("attributes", {}), dict))
     if "class" in extras:
         tensor.__class__ = extras["class"]

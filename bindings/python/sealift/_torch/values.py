@@ -5,8 +5,10 @@ from typing import Any
 import torch
 
 from .. import _core
+from .._assembler import Assembler
 from .._code.origins import imported
 from .._forms import Form, Kind, Record, Reduced, reduced
+from .._inert import require_inert
 from .tensors import view
 
 CONSTANT_TYPES = (torch.dtype, torch.layout, torch.memory_format, torch.qscheme)
@@ -22,14 +24,17 @@ def device_form(device: torch.device) -> Form:
     return Reduced((make_device, (str(device),)), str(device))
 
 
-def make_device(placement: _core.Placement, name: str) -> torch.device:
-    """The policy supplies the first argument."""
-    return torch.device(placement.of_device(name))
+def make_device(assembler: Assembler, name: str) -> torch.device:
+    return torch.device(assembler.placement.of_device(name))
 
 
 def size_form(size: torch.Size) -> Form:
     numbers = tuple(size)
     return Reduced((torch.Size, (numbers,)), numbers)
+
+
+def version_form(version: str) -> Form:
+    return Reduced((type(version), (str(version),)), str(version))
 
 
 def generator_form(generator: torch.Generator) -> Form:
@@ -38,6 +43,7 @@ def generator_form(generator: torch.Generator) -> Form:
 
 
 def make_generator(placement: _core.Placement, fields: dict[str, Any]) -> torch.Generator:
+    require_inert(fields)
     generator, state = torch.Generator(placement.of_generator(fields["device"])), fields["state"]
     if generator.device.type == fields["device"].partition(":")[0]:
         return generator.set_state(state)

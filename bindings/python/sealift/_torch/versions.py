@@ -15,6 +15,7 @@ from .._errors import UnsupportedError, printable
 _REQUIRED = object()
 
 
+@functools.cache
 def is_other_version(writer: str) -> bool:
     return bool(writer) and writer.split(".")[:2] != torch.__version__.split(".")[:2]
 
@@ -46,8 +47,10 @@ def _attributes(cls: type) -> tuple[dict[Any, Any], set[Any]]:
     return needs, read - {None}
 
 
-def checking_setter(kind: Any, writer: str) -> Callable[[Any, Any], None]:
-    """__setstate__, and then each missing attribute is filled in or reported."""
+def checking(
+    kind: Any, setter: Callable[[Any, Any], None], writer: str
+) -> Callable[[Any, Any], None]:
+    """The setter, and then each missing attribute is filled in or reported."""
     layers = [
         _attributes(cls)
         for cls in reversed(kind.__mro__)
@@ -58,12 +61,13 @@ def checking_setter(kind: Any, writer: str) -> Callable[[Any, Any], None]:
     runs_torchs_forward = kind.forward.__module__.startswith("torch.nn.modules.")
 
     def set_state(module: Any, state: Any) -> None:
-        kind.__setstate__(module, state)
+        setter(module, state)
         own = vars(module)
         own.update({name: value for name, value in vars(nn.Module()).items() if name not in own})
-        tables = (own, own["_parameters"], own["_buffers"], own["_modules"])
+        members = (own["_parameters"], own["_buffers"], own["_modules"])
+        tables = [dict.keys(table) for table in (own, *members)]
         for name, default in needs.items():
-            if hasattr(kind, name) or any(name in table for table in tables):
+            if hasattr(type(module), name) or any(name in table for table in tables):
                 continue
             if default is not _REQUIRED:
                 own[name] = default
