@@ -18,10 +18,13 @@ dependencies:
   # Tests and benchmarks
   - benchmark
   - cereal
+  - dask-ml
   - distributed
   - gmock
   - gtest
   - ipython
+  - optuna
+  - parsl
   - pytest
   - pytest-xdist
   - safetensors
@@ -37,3 +40,6 @@ dependencies:
   - python-build
   - ruff
   - scikit-build-core
+  # conda-forge's Ray holds torch back.
+  - pip:
+      - ray

@@ -156,9 +156,7 @@ def lures(bait):
         Call(copyreg.__newobj__, (torch.optim.Adam,), {"_patch_step_function": bait}),
         Record(Kind.RECORD, "torch.Generator", {"device": "cuda", "state": tagged}),
         adam(_patch_step_function=bait, profile_hook_step=bait),
-        Call(
-            copyreg.__newobj__, (nn.GRU,), nn.GRU(1, 1).__getstate__() | {"_all_weights": mapping}
-        ),
+        Call(copyreg.__newobj__, (nn.GRU,), nn.GRU(1, 1).__getstate__() | {"mode": mapping}),
         fused,
     ]
 

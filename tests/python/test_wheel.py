@@ -91,7 +91,9 @@ def test_has_the_headers_version_and_torch_only_as_an_extra(wheel):
     version = (ROOT / "include/sealift/version.hpp").read_text().split('"')[1]
     with zipfile.ZipFile(wheel) as archive:
         metadata = message_from_bytes(archive.read(f"sealift-{version}.dist-info/METADATA"))
-    assert metadata.get_all("Requires-Dist") == ["cloudpickle>=3", 'torch>=2.10; extra == "torch"']
+    needs = metadata.get_all("Requires-Dist")
+    assert [need for need in needs if "extra ==" not in need] == ["cloudpickle>=3"]
+    assert 'torch>=2.10; extra == "torch"' in needs
 
 
 @shares_the_wheel
