@@ -8,6 +8,7 @@ import time
 from collections.abc import Callable
 from pathlib import Path
 
+import dask_cases  # noqa: F401 (it adds its cases)
 from cases import CASES, LIBC, Contest
 
 

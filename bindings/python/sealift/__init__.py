@@ -1,5 +1,8 @@
 """Moves PyTorch models, optimizer state and your own classes between processes."""
 
+import importlib
+import types
+
 from . import _core
 from ._errors import (
     DamagedError,
@@ -14,6 +17,7 @@ from ._errors import (
     UntrustedError,
 )
 from ._parcel import Parcel, pack
+from ._partial import partial
 from ._parts import load_state_dict
 from ._reading import deserialize, load, loads
 from ._registry import register
@@ -40,11 +44,20 @@ __all__ = [
     "load_state_dict",
     "loads",
     "pack",
+    "partial",
     "register",
     "restore",
     "save",
     "serialize",
 ]
+
+
+def __getattr__(name: str) -> types.ModuleType:
+    """Each engine's module is imported when it is first used."""
+    if name not in ("dask", "parsl"):
+        raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
+    return importlib.import_module(f"{__name__}.{name}")
+
 
 # Tracebacks and pickles then have the public names.
 for _name in __all__:

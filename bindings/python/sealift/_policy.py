@@ -76,7 +76,11 @@ class Policy:
         if len(words) < 3:
             raise DamagedError("an import is malformed")
         module, name, version = words[:3]
-        if module == _builders.PACKAGE and name not in vars(sys.modules[module]) and name:
+        if (
+            module == _builders.PACKAGE
+            and name
+            and name.partition(".")[0] not in vars(sys.modules[module])
+        ):
             return self._builder(name, version, use, node)
         if self._allowed and (found := self._from_allowed(module, name)):
             return (found,)
