@@ -13,7 +13,7 @@ import sys
 import types
 from collections.abc import Callable
 from contextvars import ContextVar
-from typing import Any
+from typing import Any, cast
 
 from . import _core
 from ._assembler import Assembler
@@ -123,7 +123,7 @@ class _Capture:
             getstate = {"__getstate__": lambda: self.state(after=cls)}
             return _Overlay(super(*args or (cls, self.owner)), getstate)
 
-        builtins = function.__builtins__  # type: ignore[attr-defined]
+        builtins = cast(Any, function).__builtins__
         names = function.__globals__ | {k: replaced(v) for k, v in _helpers(function).items()}
         names["__builtins__"] = builtins | {
             "super": parent,
