@@ -6,6 +6,7 @@
 #include <sealift/base/memory.hpp>
 #include <sealift/device/cuda_device.hpp>
 #include <sealift/device/placement.hpp>
+#include <sealift/pipeline/crew.hpp>
 
 namespace sealift::core {
 
@@ -43,6 +44,12 @@ inline void check_cuda(cudaError_t status, const char* doing, int ordinal) {
   linked_cuda().functions.check(status, doing, ordinal);
 }
 
+inline int current_cuda_device() {
+  int ordinal = 0;
+  check_cuda(cudaGetDevice(&ordinal), "finding the current device, by default", 0);
+  return ordinal;
+}
+
 /// Without a GPU or a driver, there are no devices; that is not an error.
 inline Machine cuda_machine() {
   const auto count = [](const std::string& type) {
@@ -51,34 +58,39 @@ inline Machine cuda_machine() {
     cudaGetLastError();
     return 0;
   };
-  const auto current = [](const std::string& /*type*/) {
-    int ordinal = 0;
-    check_cuda(cudaGetDevice(&ordinal), "finding the current device, by default", 0);
-    return ordinal;
-  };
-  return {count, current};
+  return {count, [](const std::string& /*type*/) { return current_cuda_device(); }};
 }
 
-/// Makes one call with a device current, and then gives the caller its own device back.
+/// Makes one call with a device current. For another device than the caller's it takes a thread,
+/// since switching back would create a context on the caller's device, which may never be used.
 inline void call_on(int ordinal, const char* doing, FunctionRef<cudaError_t()> call) {
-  int before = 0;
-  check_cuda(cudaGetDevice(&before), "selecting", ordinal);
-  if (before != ordinal) check_cuda(cudaSetDevice(ordinal), "selecting", ordinal);
-  const cudaError_t status = call();
-  if (before != ordinal) check_cuda(cudaSetDevice(before), "selecting", before);
-  check_cuda(status, doing, ordinal);
+  if (current_cuda_device() == ordinal) return check_cuda(call(), doing, ordinal);
+  Crew::run(1, 1, true, [&](Crew& crew) {
+    check_cuda(cudaSetDevice(ordinal), "selecting", ordinal);
+    for (std::size_t task = 0; crew.next(task);) check_cuda(call(), doing, ordinal);
+  });
+}
+
+inline void wait_for_stream(int ordinal, cudaStream_t stream) {
+  // These handles may mean a stream of the calling thread's own, which no other thread can name.
+  const bool is_out_of_reach =
+      (stream == nullptr || stream == cudaStreamPerThread) && current_cuda_device() != ordinal;
+  call_on(ordinal, "the work queued on", [&] {
+    return is_out_of_reach ? cudaDeviceSynchronize() : cudaStreamSynchronize(stream);
+  });
 }
 
 inline Block allocate_on_cuda(int ordinal, std::size_t size) {
-  Block block;
-  call_on(ordinal, "allocating memory on", [&] {
-    void* memory = nullptr;
-    const cudaError_t status = cudaMalloc(&memory, size);
-    if (status == cudaSuccess)
-      block = {static_cast<std::byte*>(memory), std::shared_ptr<void>(memory, cudaFree)};
-    return status;
-  });
-  return block;
+  void* memory = nullptr;
+  call_on(ordinal, "allocating memory on", [&] { return cudaMalloc(&memory, size); });
+  const auto release = [ordinal](void* allocated) {
+    try {
+      call_on(ordinal, "freeing memory on", [&] { return cudaFree(std::exchange(allocated, {})); });
+    } catch (const std::exception&) {
+      if (allocated) cudaFree(allocated);  // Better a stray context than a leak.
+    }
+  };
+  return {static_cast<std::byte*>(memory), std::shared_ptr<void>(memory, release)};
 }
 
 }  // namespace sealift::core

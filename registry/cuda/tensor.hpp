@@ -42,10 +42,8 @@ class CudaStreams {
   }
 
   void wait() {
-    for (const auto& queue : std::exchange(streams_, {})) {
-      call_on(queue.first, "the work queued on",
-              [&] { return cudaStreamSynchronize(queue.second); });
-    }
+    for (const auto& [ordinal, stream] : std::exchange(streams_, {}))
+      wait_for_stream(ordinal, stream);
   }
 
  private:

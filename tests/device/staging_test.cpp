@@ -74,9 +74,9 @@ TEST_F(Staging, EveryFailedCallIsReportedAndLeavesNothing) {
   sealift::save(tensors, path);
   const std::string before = read_file(path);
   const long allocated = cuda.device_bytes;
-  const std::function<void()> actions[] = {
-      [&] { sealift::save(tensors, path); },
-      [&] { static_cast<void>(sealift::load<Tensors>(path)); }};
+  Tensors loaded;  // Freeing has no way to report a failure, so it happens outside the action.
+  const std::function<void()> actions[] = {[&] { sealift::save(tensors, path); },
+                                           [&] { loaded = sealift::load<Tensors>(path); }};
   for (const auto& action : actions) {
     int reported = 0;
     for (long n = 0; cuda.calls_until_failure < 0; ++n) {
@@ -90,6 +90,9 @@ TEST_F(Staging, EveryFailedCallIsReportedAndLeavesNothing) {
         EXPECT_THAT(error.what(), HasSubstr("invalid argument (CUDA error 1)"));
         ++reported;
       }
+      const long left = std::exchange(cuda.calls_until_failure, -1);
+      loaded.clear();
+      cuda.calls_until_failure = left;
       EXPECT_EQ(cuda.unfinished, 0);
       EXPECT_EQ(cuda.device_bytes, allocated);
       EXPECT_TRUE(read_file(path) == before);
@@ -107,8 +110,7 @@ TEST_F(Staging, OutOfMemoryLeavesNothing) {
 }
 
 TEST_F(Staging, OnlyTheDevicesInUseAreInitialized) {
-  cudaSetDevice(1);
-  const Tensor tensor = on_device(noise(9 << 20), 1);
+  const Tensor tensor = on_device(noise(9 << 20), 1);  // Device 0 stays the current one.
   cuda.contexts = 0;
   const std::string message = bytes_of(tensor);
   EXPECT_EQ(sealift::deserialize<Tensor>(message).device, 1);
@@ -116,6 +118,14 @@ TEST_F(Staging, OnlyTheDevicesInUseAreInitialized) {
   cuda.calls = 0;
   EXPECT_EQ(sealift::deserialize<Tensor>(message, {.device = "cpu"}).device, Tensor::host);
   EXPECT_EQ(cuda.calls, 0);
+}
+
+TEST_F(Staging, TheDefaultStreamOfAnotherDeviceIsWaitedFor) {
+  const Tensor tensor = on_device(noise(9), 1);
+  cudaSetDevice(1);
+  cudaMemsetAsync(tensor.data(), 7, 9, nullptr);
+  cudaSetDevice(0);
+  EXPECT_EQ(contents(convert<sealift::HostTensor>(tensor)), std::string(9, 7));
 }
 
 TEST_F(Staging, AnAbsentDeviceBecomesTheCurrentOneOrTheCpu) {

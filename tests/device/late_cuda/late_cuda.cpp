@@ -123,6 +123,7 @@ cudaError_t cudaFree(void* memory) {
   const std::scoped_lock lock(runtime().mutex);
   const std::size_t size = runtime().allocations.extract(static_cast<char*>(memory)).mapped();
   runtime().state.device_bytes -= static_cast<long>(size);
+  runtime().state.contexts |= 1L << current;
   ::munmap(memory, 2 * paged(size));
   return cudaSuccess;
 }
@@ -160,6 +161,11 @@ cudaError_t cudaStreamSynchronize(cudaStream_t stream) {
     if (status == cudaSuccess) work();
   }
   return status;
+}
+
+/// Other streams are not tied to a device here, so they stay late.
+cudaError_t cudaDeviceSynchronize() {
+  return cudaStreamSynchronize(nullptr);
 }
 
 cudaError_t cudaMemcpy(void* to, const void* from, std::size_t size, cudaMemcpyKind /*kind*/) {
