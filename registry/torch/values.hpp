@@ -11,8 +11,9 @@
 
 namespace sealift::core {
 
-inline std::string_view dtype_name(c10::ScalarType dtype) {
-  return c10::getDtypeNames(dtype).first;
+/// A copy, since torch 2.11 returns temporary strings where 2.13 returns views.
+inline std::string dtype_name(c10::ScalarType dtype) {
+  return std::string(c10::getDtypeNames(dtype).first);
 }
 
 /// "; it was written with torch 2.13.0, and this is 2.10.0", for errors that versions may explain.
