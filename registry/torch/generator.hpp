@@ -30,10 +30,11 @@ struct Adapter<at::Generator> {
     const auto state = record.read<at::Tensor>("state");
     const c10::Device device = to_torch(reader.state<TorchPlacement>().rules.of_generator(saved));
     return with_torch(reader, [&] {
-      // Another type's state cannot be continued, but starts with its seed.
+      // Another type's state cannot be continued, but starts with its seed. On CUDA, XPU and MPS
+      // alike, the state ends with the seed and an offset.
       if (DeviceName::parse(saved).type != "cpu" && device.is_cpu()) {
         return at::detail::createCPUGenerator(
-            static_cast<u64>(state.narrow(0, 0, 8).clone().view(c10::kLong).item<i64>()));
+            static_cast<u64>(state.narrow(0, -16, 8).clone().view(c10::kLong).item<i64>()));
       }
       at::Generator generator = at::globalContext().defaultGenerator(device).clone();
       generator.set_state(state);

@@ -268,7 +268,7 @@ class TensorReader final : public Walk::State {
       return at::_nested_tensor_from_tensor_list(components, dtype(saved));
     }
     const auto data = parts.read<at::Tensor>("values");
-    if (layout == "mkldnn") return data.to_mkldnn();
+    if (layout == "mkldnn") return data.cpu().to_mkldnn();
     if (layout == "quantized") return quantize(saved, data, parts);
     // Unchecked indices would let later operations write outside the tensor.
     if (layout == "sparse_coo") {
@@ -284,7 +284,10 @@ class TensorReader final : public Walk::State {
       if (name != layout) continue;
       const auto compressed = parts.read<at::Tensor>("compressed_indices");
       const auto plain = parts.read<at::Tensor>("plain_indices");
-      at::_validate_sparse_compressed_tensor_args(compressed, plain, data, shape(saved), kind);
+      // On a GPU the check is a kernel's assertion, whose failure breaks the device for good.
+      const auto host = [](const at::Tensor& part) { return part.is_meta() ? part : part.cpu(); };
+      at::_validate_sparse_compressed_tensor_args(host(compressed), host(plain), host(data),
+                                                  shape(saved), kind);
       return at::_sparse_compressed_tensor_unsafe(compressed, plain, data, shape(saved),
                                                   data.options().layout(kind));
     }

@@ -63,6 +63,11 @@ TEST(Devices, ACudaRunOpensWithoutAGpuAndStaysLinked) {
               HasSubstr("'cuda' was asked for, but this process has 0"));
 }
 
+TEST(Devices, ACudaBuildOfLibTorchLendsItsRuntime) {
+  if (!at::globalContext().hasCUDART()) GTEST_SKIP() << "needs a CUDA build of LibTorch";
+  EXPECT_TRUE(core::Accelerators::can_reach({torch::kCUDA, 0}));
+}
+
 // The meta device stands for one that only torch's own copy reaches.
 TEST(Devices, TheOptionMovesTensorsWithTheirViewsButNotRngState) {
   const Tensor base = torch::ones({8});
@@ -87,6 +92,21 @@ TEST(Devices, RestoreKeepsOptimizerStateBesideItsParameter) {
   EXPECT_TRUE(moment(target).is_cpu());
 }
 
+/// Is written as a generator is.
+struct SavedGenerator {
+  std::string device;
+  Tensor state;
+};
+
+TEST(Devices, AnAcceleratorsGeneratorGivesItsSeedToOneOnTheCpu) {
+  const Tensor seed_and_offset = torch::tensor({7, 400}).view(torch::kByte);
+  const Tensor philox_state = torch::ones({28}, torch::kByte);
+  for (const SavedGenerator& saved : {SavedGenerator{"cuda:0", seed_and_offset},
+                                      {"mps", torch::cat({philox_state, seed_and_offset})}}) {
+    EXPECT_EQ(convert<at::Generator>(saved, {.device = "cpu"}).current_seed(), 7U) << saved.device;
+  }
+}
+
 class TorchGpu : public testing::Test {
  protected:
   void SetUp() override {
@@ -97,7 +117,6 @@ class TorchGpu : public testing::Test {
 };
 
 TEST_F(TorchGpu, TensorsAreStagedAndReturnWithTheirViews) {
-  ASSERT_TRUE(core::Accelerators::can_reach(gpu));
   const Tensor base = torch::randn({3000, 1000}, gpu);
   const std::vector sent{base, base.slice(0, 5).t(), base.clone().select(1, 3),
                          base.slice(0, 0, 0)};
@@ -106,6 +125,14 @@ TEST_F(TorchGpu, TensorsAreStagedAndReturnWithTheirViews) {
       EXPECT_TRUE(loaded[i].device() == gpu && loaded[i].equal(sent[i])) << i;
     EXPECT_TRUE(loaded[1].is_alias_of(loaded[0]));
   });
+}
+
+TEST_F(TorchGpu, BadSparseIndicesAreRefusedAndTheDeviceStillWorks) {
+  const Tensor good = torch::eye(3).to_sparse_csr();
+  const Tensor bad = good.clone();
+  bad.col_indices().fill_(99);
+  EXPECT_THAT(ERROR_OF(mismatch, convert<Tensor>(bad, {.device = gpu})), HasSubstr("col_indices"));
+  EXPECT_TRUE(convert<Tensor>(good, {.device = gpu}).to_dense().cpu().equal(torch::eye(3)));
 }
 
 TEST_F(TorchGpu, QueuedKernelsAreWhatIsSaved) {
