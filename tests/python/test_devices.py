@@ -11,12 +11,12 @@ import weakref
 
 import pytest
 import torch
-from support import assert_same_state, copied, mlp, train
 from torch import nn
 
 import sealift
 from sealift._forms import Kind, Plan, Record, Way
 from sealift._torch import devices, plans, tensors
+from support import assert_same_state, copied, mlp, train
 
 LATE_CUDA = pathlib.Path(os.environ.get("SEALIFT_BUILD", ""), "tests/device/liblate_cuda.so")
 FIELDS = "device_count calls_until_failure device_capacity calls copies waits unfinished"
@@ -44,7 +44,7 @@ def tagged(device):
 
 @pytest.fixture
 def cuda(monkeypatch):
-    """Two GPUs, of which the second is current. Their memory is the CPU's, and copies finish late."""
+    """Two GPUs, the second one current. Their memory is the CPU's, and copies finish late."""
     if not LATE_CUDA.exists():
         pytest.skip("needs the C++ build")
     library = ctypes.CDLL(LATE_CUDA)
@@ -154,6 +154,17 @@ def test_where_a_tensor_goes(cuda, saved, device, expected):
         data = sealift.dumps([torch.ones(3), torch.empty(0)])
     assert sealift.loads(data, device=device)[0].tolist() == [1, 1, 1]
     assert set(cuda.asked) == {expected}
+
+
+@pytest.mark.skipif(not torch.version.cuda, reason="needs a CUDA build of torch")
+@no_gpu
+def test_the_runtime_of_torchs_cuda_build_is_found_and_called(monkeypatch):
+    library = devices.CUDA_LIBRARY
+    monkeypatch.setattr(devices, "wait_for_current_stream", lambda ordinal: None)
+    with tagged("cuda:0"), pytest.MonkeyPatch.context() as patch:
+        patch.setattr(devices, "CUDA_LIBRARY", library)
+        with pytest.raises(sealift.DeviceError, match="selecting cuda:0 failed: .*CUDA error"):
+            sealift.dumps(torch.ones(3))
 
 
 def test_opening_to_the_cpu_asks_nothing_of_cuda(cuda, monkeypatch):

@@ -1,9 +1,9 @@
 import pytest
 import torch
-from support import assert_same_state, copied, mlp
 from torch import nn
 
 import sealift
+from support import assert_same_state, copied, mlp
 
 pytestmark = pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a GPU")
 

@@ -163,10 +163,7 @@ class BufferLoader {
     const nb::object owner = buffer.is_the_tensor ? allocate(saved, where)
                                                   : helpers().attr("new_storage")(
                                                         graph_.buffers[saved.buffer].size, where);
-    // NOLINTNEXTLINE(performance-no-int-to-ptr)
-    auto* const data =
-        reinterpret_cast<void*>(to_u64(call_method(owner, SEALIFT_NAME("data_ptr"))));
-    request(saved.buffer, owner, data, accelerator);
+    request(saved.buffer, owner, memory_of(owner), accelerator);
   }
 
   /// The result lives as long as the policy.

@@ -19,6 +19,12 @@ inline Machine machine_of(nb::object count, nb::object current) {
   return {wrap(std::move(count)), wrap(std::move(current))};
 }
 
+/// Where a tensor's or a storage's memory is, on whichever device.
+inline std::byte* memory_of(nb::handle owner) {
+  const u64 address = to_u64(call_method(owner, SEALIFT_NAME("data_ptr")));
+  return reinterpret_cast<std::byte*>(address);  // NOLINT(performance-no-int-to-ptr)
+}
+
 /// The CUDA devices whose memory is about to be handed to the pipeline.
 class Accelerators {
  public:

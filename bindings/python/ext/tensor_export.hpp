@@ -128,9 +128,7 @@ class TensorExporter {
     if (end * source.item_size > to_u64(call_method(storage, SEALIFT_NAME("nbytes")))) {
       fail(ErrorKind::invalid, {"the tensor's storage was freed or shrunk"});
     }
-    // NOLINTNEXTLINE(performance-no-int-to-ptr)
-    source.storage =
-        reinterpret_cast<const std::byte*>(to_u64(call_method(storage, SEALIFT_NAME("data_ptr"))));
+    source.storage = memory_of(storage);
     source.offset = offset * source.item_size;
     source.owner = builder_.keep(share(std::move(storage)));
   }
