@@ -45,6 +45,13 @@ set(demo $<TARGET_FILE:sealift_demo>)
 sealift_script_test(Harness.MatchesOneProcessWithEveryOptimizer expect.sh 0
   "::Adam, .* identical" "::SGD, .* identical" "::AdamW, .* identical" "::RMSprop, .* identical"
   "::Adagrad, .* identical" "^every worker matches" -- ${harness})
+sealift_script_test(Harness.SaysThatItHasNoGpu expect.sh 0
+  "^there is no GPU" "^worker 0 .* on cpu: .* identical"
+  -- ${CMAKE_COMMAND} -E env CUDA_VISIBLE_DEVICES= ${harness} --workers 1)
+sealift_script_test(Harness.TrainsOnGpusForAParentThatSeesNone expect.sh 0
+  "and this process none" "^worker 0 .* on cuda:0: .* identical" -- ${harness} --workers 1)
+set_tests_properties(Harness.TrainsOnGpusForAParentThatSeesNone PROPERTIES
+  SKIP_REGULAR_EXPRESSION "there is no GPU")
 sealift_script_test(Harness.IgnoresStrayOutput expect.sh 0
   "^stray output from \"/\"" "^every worker matches" -- ${harness} --workers 1 --fault print)
 sealift_script_test(Harness.TakesItsWorkersWithItWhenKilled orphan.sh ${harness})

@@ -44,9 +44,9 @@ inline Result receive_result(WorkerProcess& worker) {
 // The worker's side
 
 /// Empty once the parent has no more.
-inline std::optional<Job> receive_job(Channel channel) {
+inline std::optional<Job> receive_job(Channel channel, torch::Device device = torch::kCPU) {
   try {
-    return sealift::deserialize<Job>(Descriptor{channel.in});
+    return sealift::deserialize<Job>(Descriptor{channel.in}, {.device = device});
   } catch (const Error& error) {
     if (error.kind() != ErrorKind::end_of_stream) throw;
     return std::nullopt;

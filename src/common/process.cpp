@@ -38,6 +38,8 @@ constexpr int control_fd = 5;
 // Fits a socket's buffer, since the parent reads it only after the worker has exited.
 constexpr std::size_t longest_report = 4096;
 
+constexpr Seconds time_to_load{60};
+
 template <class Call>
 auto check(const char* doing, Call call) {
   for (;;) {
@@ -156,7 +158,7 @@ WorkerProcess::~WorkerProcess() {
 }
 
 void WorkerProcess::wait_until_started() {
-  guard("before it had started", std::max(timeout_, Seconds(60)), [&] {
+  guard("before it had started", std::max(timeout_, time_to_load), [&] {
     if (read_byte(control_.get())) return;
     wait_for_exit();
     throw std::runtime_error("it never reported for work");
@@ -172,6 +174,12 @@ void WorkerProcess::wait_for_reply() {
 
 void WorkerProcess::exchange(const std::string& when, const std::function<void(Channel)>& talk) {
   guard(when, timeout_, [&] { talk({from_worker_.get(), to_worker_.get()}); });
+}
+
+void WorkerProcess::first_exchange(const std::string& when,
+                                   const std::function<void(Channel)>& talk) {
+  guard(when, std::max(timeout_, time_to_load),
+        [&] { talk({from_worker_.get(), to_worker_.get()}); });
 }
 
 void WorkerProcess::finish() {

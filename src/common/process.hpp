@@ -57,6 +57,8 @@ class WorkerProcess {
   /// Runs `talk`, which may block on the pipes: killing the worker at the deadline unblocks it.
   /// `when` ends the error message, as in "before it took its job".
   void exchange(const std::string& when, const std::function<void(Channel)>& talk);
+  /// The same for a worker's first message, which may have to wait for more libraries to load.
+  void first_exchange(const std::string& when, const std::function<void(Channel)>& talk);
   /// Ends the worker's input, and expects it to exit with status 0.
   void finish();
 

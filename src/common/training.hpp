@@ -57,6 +57,16 @@ inline void copy_state(at::Generator from, at::Generator to) {
   to.set_state(from.get_state());
 }
 
+/// Dropout on a GPU draws from the GPU's generator. Seeding that from the CPU's keeps the learner's
+/// one generator in charge, wherever the learner goes next.
+inline void seed_from_the_cpu(torch::Device device) {
+  if (device.is_cpu()) return;
+  const auto seed = torch::empty({}, torch::kInt64).random_().item<std::int64_t>();
+  at::Generator generator = at::globalContext().defaultGenerator(device);
+  const std::scoped_lock lock(generator.mutex());
+  generator.set_current_seed(static_cast<std::uint64_t>(seed));
+}
+
 /// Trains on random batches, and returns the loss of the last one.
 inline double train(Learner& learner, const Data& data, const Plan& plan) {
   if (plan.threads != 0 && plan.threads != torch::get_num_threads()) {
@@ -64,9 +74,12 @@ inline double train(Learner& learner, const Data& data, const Plan& plan) {
   }
   // Dropout can only draw from the default generator.
   copy_state(learner.rng, at::detail::getDefaultCPUGenerator());
+  const torch::Device device = data.images.device();
   double last_loss = 0;
   for (int step = 0; step < plan.steps; ++step) {
-    const auto batch = torch::randint(data.labels.size(0), {plan.batch_size}, torch::kInt64);
+    seed_from_the_cpu(device);
+    const auto batch =
+        torch::randint(data.labels.size(0), {plan.batch_size}, torch::kInt64).to(device);
     const torch::Tensor loss =
         torch::cross_entropy_loss(forward(*learner.model, data.images.index_select(0, batch)),
                                   data.labels.index_select(0, batch));

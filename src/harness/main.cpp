@@ -1,7 +1,8 @@
-// Trains models in worker processes, and checks them bit for bit against training in this one.
+// Trains models in worker processes, on GPUs if there are any, and checks them bit for bit against
+// runs that never left their process.
 
 #include <algorithm>
-#include <cmath>
+#include <cstdlib>
 #include <deque>
 #include <iostream>
 #include <stdexcept>
@@ -9,47 +10,12 @@
 
 #include "common/jobs.hpp"
 #include "harness/options.hpp"
+#include "harness/reference.hpp"
 #include "harness/snapshot.hpp"
 #include "harness/worker.hpp"
 
 namespace sealift::programs {
 namespace {
-
-// More than a pipe holds, so that a worker that doesn't read blocks its parent.
-constexpr std::size_t example_count = 2048;
-constexpr int warm_up_steps = 3;
-
-Plan plan_for(int steps) {
-  return {.steps = steps, .batch_size = 16, .decay = std::pow(0.9, 1.0 / steps), .threads = 1};
-}
-
-/// The options are not the defaults, so that losing one changes the training.
-std::unique_ptr<torch::optim::Optimizer> make_optimizer(const torch::nn::Module& model, int index) {
-  using namespace torch::optim;
-  const std::vector<torch::Tensor> weights = model.parameters();
-  switch (index % 5) {
-    case 0:
-      return std::make_unique<Adam>(weights, AdamOptions(2e-3).betas({0.8, 0.99}).amsgrad(true));
-    case 1:
-      return std::make_unique<SGD>(weights, SGDOptions(0.02).momentum(0.9).nesterov(true));
-    case 2:
-      return std::make_unique<AdamW>(weights, AdamWOptions(2e-3).weight_decay(0.1));
-    case 3:
-      return std::make_unique<RMSprop>(weights, RMSpropOptions(1e-3).momentum(0.5).centered(true));
-    default:
-      return std::make_unique<Adagrad>(weights, AdagradOptions(0.01).lr_decay(0.01));
-  }
-}
-
-/// Each worker gets its own shape, seed and optimizer. A few steps give the optimizer its state.
-Job make_job(int index, int steps) {
-  const auto seed = static_cast<unsigned>(index);
-  Job job{make_learner({.channels = 4 + index, .hidden = 32, .dropout = 0.3}, seed),
-          to_tensors(generate_examples(example_count, seed)), plan_for(steps)};
-  job.learner.optimizer = make_optimizer(*job.learner.model, index);
-  train(job.learner, job.data, plan_for(warm_up_steps));
-  return job;
-}
 
 void expect_none(const std::vector<std::string>& problems, std::string heading) {
   if (problems.empty()) return;
@@ -57,46 +23,76 @@ void expect_none(const std::vector<std::string>& problems, std::string heading) 
   throw std::runtime_error(heading);
 }
 
-/// Trains `job` here, on the objects that were sent, and holds the worker's result against it.
-void check(const std::string& worker, Job& job, Result& result) {
-  train(job.learner, job.data, job.plan);
-  const Snapshot returned = take_snapshot(result.learner);
-  expect_none(differences(take_snapshot(job.learner), returned),
-              worker + " differs from training in one process:");
+Reference receive_reference(WorkerProcess& worker) {
+  worker.wait_until_started();
+  Reference reference;
+  worker.first_exchange("before its unbroken run arrived", [&](Channel channel) {
+    reference = sealift::deserialize<Reference>(Descriptor{channel.in});
+  });
+  return reference;
+}
 
-  // Equal values are not enough: the returned optimizer must drive the returned model.
-  train(job.learner, job.data, plan_for(1));
-  train(result.learner, job.data, plan_for(1));
-  const auto parameters = result.learner.model->named_parameters();
+/// CUDA reads the variable once, so this must come before any use of LibTorch, and after the last
+/// worker has been started.
+void hide_gpus() {
+  ::setenv("CUDA_VISIBLE_DEVICES", "", 1);
+  if (torch::cuda::is_available()) throw std::runtime_error("the parent still sees a GPU");
+}
+
+/// Holds the worker's result against its unbroken run, and again after a second round trip.
+void check(WorkerProcess& worker, const Data& data, const Reference& reference) {
+  Result result = receive_result(worker);
+  const Snapshot returned = take_snapshot(result.learner);
+  expect_none(differences(unpickle(reference.trained), returned),
+              worker.name() + " differs from training in one process:");
+  Job further{std::move(result.learner), data, plan_for(1)};
+  send_job(worker, further);
+
+  // Equal values are not enough: the returned optimizer must drive the returned model, here too.
+  train(further.learner, data, further.plan);
+  const auto parameters = further.learner.model->named_parameters();
   if (std::ranges::none_of(parameters, [&](const auto& parameter) {
         return count_different_values(returned.at("parameter " + parameter.key()), *parameter) != 0;
       })) {
-    throw std::runtime_error(worker + " returned a model that a further step does not move");
+    throw std::runtime_error(worker.name() + " returned a model that a further step does not move");
   }
-  expect_none(differences(take_snapshot(job.learner), take_snapshot(result.learner)),
-              worker + " differs from training in one process after a further step:");
+  expect_none(differences(unpickle(reference.after_a_further_step),
+                          take_snapshot(receive_result(worker).learner)),
+              worker.name() + " differs from training in one process after a further step:");
 
-  const torch::optim::Optimizer& optimizer = *result.learner.optimizer;
-  std::cout << worker << ": " << c10::demangle(typeid(optimizer).name()) << ", loss " << result.loss
-            << ", " << returned.size() << " tensors identical, also after a further step\n";
+  const torch::optim::Optimizer& optimizer = *further.learner.optimizer;
+  std::cout << worker.name() << " on " << reference.device << ": "
+            << c10::demangle(typeid(optimizer).name()) << ", loss " << result.loss << ", "
+            << returned.size() << " tensors identical, also after a further step\n";
 }
 
 void run(const HarnessOptions& options) {
   std::deque<WorkerProcess> workers;
-  std::vector<Job> jobs;
-  for (int i = 0; i < options.workers; ++i) {
-    workers.emplace_back("worker " + std::to_string(i),
-                         std::vector{i == options.faulty_worker ? options.fault : "none"},
-                         Seconds(options.timeout));
-    std::cout << "started " << workers.back().name() << '\n';
-    jobs.push_back(make_job(i, options.steps));
-  }
-  for (WorkerProcess& worker : workers) worker.wait_until_started();
-  for (std::size_t i = 0; i < workers.size(); ++i) send_job(workers[i], jobs[i]);
+  const auto start_workers = [&](int count) {
+    for (auto i = static_cast<int>(workers.size()); i < count; ++i) {
+      workers.emplace_back("worker " + std::to_string(i),
+                           std::vector{std::to_string(i), std::to_string(options.steps),
+                                       i == options.faulty_worker ? options.fault : "none"},
+                           Seconds(options.timeout));
+      std::cout << "started " << workers.back().name() << '\n';
+    }
+  };
+  start_workers(options.workers);
+  std::vector references{receive_reference(workers.front())};
+  const int gpus = references.front().gpus;
+  if (options.uses_every_gpu) start_workers(gpus);
+  hide_gpus();
+  if (gpus == 0) std::cout << "there is no GPU, so the workers train on the CPU\n";
+  if (gpus != 0) std::cout << "the workers see " << gpus << " GPU(s), and this process none\n";
+
+  std::vector<Data> data;
   for (std::size_t i = 0; i < workers.size(); ++i) {
-    Result result = receive_result(workers[i]);
-    check(workers[i].name(), jobs[i], result);
+    const Job job = make_job(static_cast<int>(i), options.steps);
+    if (i != 0) references.push_back(receive_reference(workers[i]));
+    send_job(workers[i], job);
+    data.push_back(job.data);
   }
+  for (std::size_t i = 0; i < workers.size(); ++i) check(workers[i], data[i], references[i]);
   for (WorkerProcess& worker : workers) worker.finish();
   std::cout << "every worker matches training in one process, bit for bit\n";
 }
@@ -108,8 +104,10 @@ int main(int argc, char** argv) try {
   using namespace sealift::programs;
   register_model();
   if (is_worker(argc, argv)) {
-    return run_worker(
-        [&](Channel channel) { serve(channel, argc > 2 ? fault_named(argv[2]) : Fault::none); });
+    const std::vector<std::string> words(argv + 2, argv + argc);
+    return run_worker([&](Channel channel) {
+      serve(channel, std::stoi(words.at(0)), std::stoi(words.at(1)), fault_named(words.at(2)));
+    });
   }
   std::cout << std::unitbuf;
   run(parse_harness_options(argc, argv));

@@ -46,10 +46,13 @@ HarnessOptions parse_harness_options(int argc, const char* const* argv) {
 
   HarnessOptions options;
   CLI::App app(
-      "Trains models in worker processes, and checks them bit for bit against training here.");
+      "Trains models in worker processes, on GPUs if there are any, and checks them bit for bit "
+      "against unbroken runs.");
   app.footer(footer);
   app.option_defaults()->always_capture_default();
-  app.add_option("--workers", options.workers, "Worker processes; five cover five optimizers")
+  app.add_option("--workers", options.workers,
+                 "Worker processes; by default one for each of five optimizers, or for each GPU if "
+                 "that is more")
       ->check(CLI::Range(1, 64));
   app.add_option("--steps", options.steps, "Training steps in each worker")
       ->check(CLI::Range(1, 1'000'000));
@@ -60,6 +63,7 @@ HarnessOptions parse_harness_options(int argc, const char* const* argv) {
   app.add_option("--faulty-worker", options.faulty_worker, "Which one, counted from 0");
   try {
     app.parse(argc, argv);
+    options.uses_every_gpu = app.count("--workers") == 0;
     if (options.faulty_worker < 0 || options.faulty_worker >= options.workers) {
       throw CLI::ValidationError("--faulty-worker",
                                  "must be from 0 to " + std::to_string(options.workers - 1));

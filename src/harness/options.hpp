@@ -28,6 +28,7 @@ enum class Fault : std::uint8_t {
 
 struct HarnessOptions {
   int workers = 5;
+  bool uses_every_gpu = true;  ///< By starting more workers than that, if need be.
   int steps = 10;
   double timeout = 60;
   std::string fault = "none";

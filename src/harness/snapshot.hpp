@@ -43,11 +43,12 @@ inline Snapshot optimizer_state(const torch::optim::Optimizer& optimizer,
           {"grad_avg", state.grad_avg()}};
 }
 
-/// A copy of every number in `learner`, under the name that an error should give it.
+/// A copy on the CPU of every number in `learner`, under the name that an error should give it.
 inline Snapshot take_snapshot(const Learner& learner) {
   Snapshot snapshot;
   const auto add = [&](const std::string& name, const torch::Tensor& tensor) {
-    if (tensor.defined()) snapshot[name] = tensor.detach().clone(torch::MemoryFormat::Contiguous);
+    if (tensor.defined())
+      snapshot[name] = tensor.detach().cpu().clone(torch::MemoryFormat::Contiguous);
   };
   const auto parameters = learner.model->named_parameters();
   for (const auto& parameter : parameters) add("parameter " + parameter.key(), *parameter);

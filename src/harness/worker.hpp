@@ -12,6 +12,7 @@
 #include "common/bits.hpp"
 #include "common/jobs.hpp"
 #include "harness/options.hpp"
+#include "harness/reference.hpp"
 #include "harness/snapshot.hpp"
 
 namespace sealift::programs {
@@ -52,10 +53,21 @@ inline void tamper(Learner& learner, Fault fault) {
   }
 }
 
-inline void serve(Channel channel, Fault fault) {
+/// The GPUs are dealt to the workers in turn.
+inline torch::Device device_of_worker(int index) {
+  const auto gpus = static_cast<int>(torch::cuda::device_count());
+  if (gpus == 0) return torch::kCPU;
+  return {torch::kCUDA, static_cast<c10::DeviceIndex>(index % gpus)};
+}
+
+inline void serve(Channel channel, int index, int steps, Fault fault) {
+  const torch::Device device = device_of_worker(index);
+  const c10::DeviceGuard bound(device);
+  at::globalContext().setDeterministicCuDNN(true);
+  sealift::serialize(make_reference(make_job(index, steps), device), Descriptor{channel.out});
   if (fault == Fault::hang_early) hang();
   if (fault == Fault::throw_early) throw std::runtime_error("this worker refuses to start");
-  while (std::optional<Job> job = receive_job(channel)) {
+  while (std::optional<Job> job = receive_job(channel, device)) {
     Result result = run_job(std::move(*job));
     tamper(result.learner, fault);
     if (fault == Fault::print) {

@@ -6,6 +6,7 @@ set -u
 exec 9< <(exec bash -c 'echo $$; exec "$0" --workers 1 --fault hang-at-exit' "$1" 2>&1)
 read -r -u 9 harness
 read -r -u 9 started
+read -r -u 9 _ # Whether there is a GPU.
 read -r -u 9 checked
 if [[ $checked != *identical* ]]; then
   echo "FAILED: the worker did not do its job: $started $checked"
