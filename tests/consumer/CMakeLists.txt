@@ -13,6 +13,10 @@ if(TARGET sealift::torch)
   target_sources(sealift_consumer_sources PRIVATE project/torch_consumer.cpp)
   target_link_libraries(sealift_consumer_sources PRIVATE sealift::torch)
 endif()
+if(TARGET sealift::cuda)
+  target_sources(sealift_consumer_sources PRIVATE project/cuda_consumer.cpp)
+  target_link_libraries(sealift_consumer_sources PRIVATE sealift::cuda)
+endif()
 
 if(NOT SEALIFT_INSTALL)
   return()
@@ -40,6 +44,10 @@ set_tests_properties(Consumer.FindsThePackageWithoutLibTorch PROPERTIES FIXTURES
 if(TARGET sealift::torch)
   sealift_consumer_test(FindsTheTorchComponent torch_consumer
     -DWITH_TORCH=ON -DTorch_DIR=${Torch_DIR})
+endif()
+if(TARGET sealift::cuda)
+  sealift_consumer_test(FindsTheCudaComponent cuda_consumer ${no_torch}
+    -DWITH_CUDA=ON -DCUDAToolkit_ROOT=${CUDAToolkit_BIN_DIR}/..)
 endif()
 
 foreach(name flatbuffers xxhash boost_pfr boost_preprocessor)
