@@ -12,7 +12,6 @@ from typing import Any
 import cloudpickle
 import safetensors.torch
 import torch
-from distributed import protocol as dask
 from torch import nn
 
 import sealift
@@ -78,6 +77,8 @@ def touch_every_page(state: dict[str, torch.Tensor]) -> object:
 
 
 def through_dask(value: Any) -> Any:
+    from distributed import protocol as dask  # Here, since gpu.py runs where Dask is absent.
+
     return dask.deserialize(*dask.serialize(value, serializers=("dask", "pickle")))
 
 
