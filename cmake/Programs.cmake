@@ -8,6 +8,11 @@ target_compile_options(sealift_warnings INTERFACE -Wall -Wextra -Wconversion -Ws
 function(sealift_use_torch target)
   target_link_libraries(${target} PRIVATE sealift_layers sealift_warnings)
   target_precompile_headers(${target} REUSE_FROM sealift_layers)
+  if(CMAKE_CXX_COMPILER_ID STREQUAL "GNU" AND CMAKE_SYSTEM_NAME STREQUAL "Linux")
+    # pip's libtorch.so 2.11 exports a std::filesystem::remove_all that crashes, so the real one
+    # must be found first.
+    target_link_options(${target} PRIVATE LINKER:--push-state,--no-as-needed,-lstdc++,--pop-state)
+  endif()
 endfunction()
 
 if(TARGET sealift::torch)
