@@ -156,6 +156,17 @@ def test_where_a_tensor_goes(cuda, saved, device, expected):
     assert set(cuda.asked) == {expected}
 
 
+@pytest.mark.skipif(not torch.version.cuda, reason="needs a CUDA build of torch")
+@no_gpu
+def test_the_runtime_of_torchs_cuda_build_is_found_and_called(monkeypatch):
+    library = devices.CUDA_LIBRARY
+    monkeypatch.setattr(devices, "wait_for_current_stream", lambda ordinal: None)
+    with tagged("cuda:0"), pytest.MonkeyPatch.context() as patch:
+        patch.setattr(devices, "CUDA_LIBRARY", library)
+        with pytest.raises(sealift.DeviceError, match="selecting cuda:0 failed: .*CUDA error"):
+            sealift.dumps(torch.ones(3))
+
+
 def test_opening_to_the_cpu_asks_nothing_of_cuda(cuda, monkeypatch):
     with tagged("cuda:0"):
         data = sealift.dumps([mlp(), torch.device("cuda")])
