@@ -24,15 +24,16 @@ class RatioReporter final : public benchmark::BenchmarkReporter {
   }
 
   void Finalize() override {
-    std::printf("\n%-46s %-24s %11s %21s %9s\n", "work", "by", "median ms", "range", "x sealift");
+    std::printf("\n| Work | By | Median, ms | Least | Most | Times sealift's |\n");
+    std::printf("|---|---|---|---|---|---|\n");
     for (auto& [work, rows] : times_) {
       for (auto& [who, times] : rows) std::ranges::sort(times);
       for (const auto& [who, times] : rows) {
-        std::printf("%-46s %-24s %11.4f %10.3f-%-10.3f", work.c_str(), who.c_str(), median(times),
+        std::printf("| %s | %s | %.4g | %.4g | %.4g | ", work.c_str(), who.c_str(), median(times),
                     times.front(), times.back());
         if (rows.contains("sealift"))
-          std::printf(" %9.2f", median(times) / median(rows.at("sealift")));
-        std::printf("\n");
+          std::printf("%.2f ", median(times) / median(rows.at("sealift")));
+        std::printf("|\n");
       }
     }
   }

@@ -252,8 +252,8 @@ void add_tensor_rows() {
 void report_memory() {
   using namespace tensors;
   if (status_mb("VmRSS:") == 0) return;  // Only Linux reports it.
-  std::printf("\npeak memory beyond the tensors, MB\n%8s %6s %8s %8s %8s\n", "tensors", "codec",
-              "save", "restore", "load");
+  std::printf("\n| Tensors, MB | Codec | Extra MB in save | In restore | In load |\n");
+  std::printf("|---|---|---|---|---|\n");
   for (const Size size : {Size{12, 768, true}, Size{15, 2048, true}}) {
     Model model(size);
     double held = 0;
@@ -266,7 +266,7 @@ void report_memory() {
       const double restore = peak_growth_mb([&] { sealift::restore(model, file.path); });
       const double load =
           peak_growth_mb([&] { static_cast<void>(sealift::load<Model>(file.path)); });
-      std::printf("%8.0f %6s %8.1f %8.1f %8.1f\n", held, codec, save, restore, load - held);
+      std::printf("| %.0f | %s | %.1f | %.1f | %.1f |\n", held, codec, save, restore, load - held);
     }
   }
 }

@@ -26,9 +26,10 @@ def seconds(work: Callable[[], object], repeats: int) -> float:
 
 def medians(contest: Contest, rounds: int) -> dict[str, float]:
     """The contenders take turns, so that a slow spell of the machine is shared."""
-    for work in contest.values():
-        work()
-    repeats = {name: max(1, int(0.02 / seconds(work, 1))) for name, work in contest.items()}
+    repeats = {}
+    for name, work in contest.items():
+        is_slow = seconds(work, 1) > 0.5  # This first call only warms up.
+        repeats[name] = 1 if is_slow else max(1, int(0.02 / seconds(work, 1)))
     times: dict[str, list[float]] = {name: [] for name in contest}
     for _ in range(rounds):
         for name, work in contest.items():

@@ -1,0 +1,195 @@
+"""Saves and loads state dicts with sealift and each installed peer, and prints a Markdown table.
+
+Every save is synced, with an fsync of ours where the peer has none, and every load ends with
+tensors that own their memory, by a clone where the peer maps its file.
+"""
+
+import argparse
+import functools
+import importlib.util
+import os
+import pickle
+import tempfile
+from collections.abc import Callable, Iterator
+from pathlib import Path
+from typing import Any, NamedTuple
+
+import cloudpickle
+import safetensors.torch
+import torch
+from cases import MLP, sync, write_bare
+from codec_inputs import INPUTS as PRETRAINED
+from codec_inputs import State, read_checkpoint
+from distributed import protocol as dask
+from run import medians, seconds
+
+import sealift
+
+HEADER = """\
+| Input | Threads | Serializer | Verifies | Save, ms | Warm load, ms | Cold load, ms |
+|---|---|---|---|---|---|---|"""
+
+
+class Serializer(NamedTuple):
+    save: Callable[[State, Path], Any]
+    load: Callable[[Path], State]
+    verifies: bool = False
+    syncs: bool = False
+    package: str = "torch"
+
+
+def save_tensorizer(state: State, path: Path) -> None:
+    from tensorizer import TensorSerializer
+
+    writer = TensorSerializer(path)
+    writer.write_state_dict(state)
+    writer.close()
+
+
+def load_tensorizer(path: Path) -> State:
+    from tensorizer import TensorDeserializer
+
+    with TensorDeserializer(path, device="cpu") as reader:
+        return dict(reader)
+
+
+def save_ztensor(state: State, path: Path) -> None:
+    import ztensor
+
+    names = {torch.float32: "f32", torch.bfloat16: "bf16", torch.float16: "f16", torch.int64: "i64"}
+    writer = ztensor.Writer(str(path))
+    for name, tensor in sorted(state.items()):
+        data = tensor.reshape(-1).view(torch.uint8).numpy()
+        writer.add(name, data, list(tensor.shape), names[tensor.dtype])
+    writer.finish()
+
+
+def load_ztensor(path: Path) -> State:
+    import ztensor
+
+    with ztensor.open(str(path)) as source:
+        return {name: torch.from_dlpack(source[name]).clone() for name in source}
+
+
+def save_cloudpickle(state: State, path: Path) -> None:
+    with open(path, "wb") as file:
+        cloudpickle.dump(state, file)
+
+
+def load_pickle(path: Path) -> State:
+    with open(path, "rb") as file:
+        return pickle.load(file)
+
+
+def save_dask(state: State, path: Path) -> None:
+    """As a worker spills."""
+    with open(path, "wb") as file:
+        file.writelines(dask.serialize_bytelist(state, compression=False, on_error="raise"))
+
+
+def load_dask(path: Path) -> State:
+    data = bytearray(path.stat().st_size)
+    with open(path, "rb") as file:
+        file.readinto(data)
+    return dask.deserialize_bytes(data)
+
+
+def load_safetensors(path: Path) -> State:
+    return {name: tensor.clone() for name, tensor in safetensors.torch.load_file(path).items()}
+
+
+SERIALIZERS = {
+    "sealift": Serializer(sealift.save, sealift.load, verifies=True, syncs=True),
+    "safetensors": Serializer(safetensors.torch.save_file, load_safetensors),
+    "torch.save": Serializer(torch.save, torch.load),
+    "cloudpickle": Serializer(save_cloudpickle, load_pickle),
+    "Dask": Serializer(save_dask, load_dask),
+    "tensorizer": Serializer(save_tensorizer, load_tensorizer, package="tensorizer"),
+    "ztensor": Serializer(save_ztensor, load_ztensor, package="ztensor"),
+}
+INPUTS: dict[str, Callable[[], State]] = {
+    "Tiny MLP": lambda: MLP().state_dict(),
+    "10,000 small tensors": lambda: {f"t{i}": torch.randn(8 + i % 17, 8) for i in range(10_000)},
+    **{
+        name: PRETRAINED[name]
+        for name in ("ResNet-50, fp32", "GPT-2, bf16", "GPT-2, fp32", "Adam state")
+    },
+    "3 GB model": lambda: {f"t{i}": torch.rand(2048, 2048 << i % 2 * 2) for i in range(72)},
+}
+
+
+def save(serializer: Serializer, state: State, path: Path) -> None:
+    serializer.save(state, path)
+    if not serializer.syncs:
+        sync(path)
+
+
+def cold_seconds(load: Callable[[], object], path: Path) -> float:
+    with open(path, "rb") as file:
+        os.posix_fadvise(file.fileno(), 0, 0, os.POSIX_FADV_DONTNEED)
+    return seconds(load, 1)
+
+
+def problem_with(serializer: Serializer, state: State, path: Path) -> str | None:
+    try:
+        save(serializer, state, path)
+    except TypeError:
+        return "refuses it"
+    loaded = serializer.load(path)
+    return None if all(torch.equal(loaded[name], state[name]) for name in state) else "changes it"
+
+
+def rows(state: State, folder: Path, rounds: int) -> Iterator[list[str]]:
+    """One serializer at a time, so that a large input's files need not all fit the page cache."""
+    path = folder / "file"
+    for name, serializer in SERIALIZERS.items():
+        if not importlib.util.find_spec(serializer.package):
+            yield [name, "", "not installed", "", ""]
+        elif problem := problem_with(serializer, state, path):
+            yield [name, "", problem, "", ""]
+        else:
+            load = functools.partial(serializer.load, path)
+            work = {"save": functools.partial(save, serializer, state, path), "load": load}
+            times = [*medians(work, rounds).values(), cold_seconds(load, path)]
+            yield [name, "yes" if serializer.verifies else "no", *(f"{t * 1e3:.4g}" for t in times)]
+        path.unlink(missing_ok=True)
+    copies = {name: tensor.clone() for name, tensor in state.items()}
+    limits = {
+        "write": lambda: write_bare(list(state.values()), path),
+        "copy": lambda: torch._foreach_copy_(list(copies.values()), list(state.values())),
+    }
+    yield [
+        "bare write; memcpy",
+        "no",
+        *(f"{t * 1e3:.4g}" for t in medians(limits, rounds).values()),
+        "",
+    ]
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("words", nargs="*", help="use the inputs whose names have one of these")
+    parser.add_argument("--checkpoint", type=Path, help="use this .safetensors, .slift or .pt file")
+    parser.add_argument("--rounds", type=int, default=3)
+    options = parser.parse_args()
+    inputs = {n: make for n, make in INPUTS.items() if any(w in n for w in options.words or [""])}
+    if options.checkpoint:
+        inputs = {options.checkpoint.name: functools.partial(read_checkpoint, options.checkpoint)}
+    print(HEADER)
+    cpus = sorted(os.sched_getaffinity(0))
+    for name, make in inputs.items():
+        state = {
+            key: tensor.clone(memory_format=torch.contiguous_format)
+            for key, tensor in make().items()
+        }
+        label = f"{name}, {sum(tensor.nbytes for tensor in state.values()) / 1e6:.4g} MB"
+        for threads in sorted({1, len(cpus)}):
+            os.sched_setaffinity(0, cpus[:threads])  # sealift follows the mask.
+            torch.set_num_threads(threads)
+            with tempfile.TemporaryDirectory(dir=".") as folder:
+                for row in rows(state, Path(folder), options.rounds):
+                    print("|", " | ".join([label, str(threads), *row]), "|", flush=True)
+
+
+if __name__ == "__main__":
+    main()
