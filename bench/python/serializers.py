@@ -17,13 +17,13 @@ from typing import Any, NamedTuple
 import cloudpickle
 import safetensors.torch
 import torch
-from cases import MLP, sync, write_bare
 from codec_inputs import INPUTS as PRETRAINED
 from codec_inputs import State, read_checkpoint
 from distributed import protocol as dask
-from run import medians, seconds
 
 import sealift
+from cases import MLP, sync, write_bare
+from run import medians, seconds
 
 HEADER = """\
 | Input | Threads | Serializer | Verifies | Save, ms | Warm load, ms | Cold load, ms |

@@ -53,6 +53,11 @@ class FileSource final : public DescriptorSource {
     if (map && !is_stream() && size_ != 0) mapping_ = own(system::map_file(fd_, size_), size_);
   }
 
+  const std::byte* peek(u64 offset, u64 size) const override {
+    return mapping_.data && offset <= size_ && size <= size_ - offset ? mapping_.data + offset
+                                                                      : nullptr;
+  }
+
   Block adopt(u64 offset, u64 /*size*/) const override {
     return mapping_.data ? Block{mapping_.data + offset, mapping_.owner} : Block{};
   }
