@@ -1,4 +1,5 @@
 import asyncio
+import importlib
 import inspect
 import operator
 import sys
@@ -189,6 +190,86 @@ def test_a_result_that_cannot_be_sent_is_an_error(client):
         client.submit(lambda: (torch.ones(1), threading.Lock())).result()
 
 
+def is_linked(number, model, optimizer):
+    return optimizer.param_groups[0]["params"][0] is model[0].weight
+
+
+def test_large_arguments_stay_linked_in_map_and_joblib(client):
+    import joblib
+
+    model = mlp(width=20_000)
+    run = {"model": model, "optimizer": torch.optim.SGD(model.parameters())}
+    assert client.gather(client.map(is_linked, range(2), **run)) == [True, True]
+    with joblib.parallel_backend("dask", client=client):
+        assert joblib.Parallel()(joblib.delayed(is_linked)(i, **run) for i in range(2)) == [
+            True,
+            True,
+        ]
+
+
+def test_a_tasks_key_depends_on_the_links_between_its_arguments(client):
+    model = mlp()
+    optimizer = torch.optim.SGD(model.parameters())
+    futures = [client.submit(is_linked, 0, one, optimizer) for one in (mlp(), model, model)]
+    assert client.gather(futures) == [False, True, True]
+    assert futures[1].key == futures[2].key
+
+
+def test_a_model_that_is_mapped_over_tensors_is_packed_once():
+    from sealift.dask._hooks import _Sealer
+
+    model = mlp()
+    nodes = [Task(i, model, torch.full((2, 4), i)) for i in range(3)]
+    sealer = _Sealer(nodes)
+    assert len({id(sealer.seal(node.key, node).func._found) for node in nodes}) == 1
+
+
+MAIN_CLASSES = """
+    import dataclasses, enum, distributed, torch
+    class Mode(enum.Enum):
+        A = 1
+    @dataclasses.dataclass
+    class Config:
+        rate: float = 1
+    class Diverged(Exception):
+        pass
+    def fail():
+        raise Diverged(torch.ones(1))
+    with distributed.Client(ADDRESS) as client:
+        sealift.dask.enable(client)
+        mode = client.submit(lambda: Mode.A)
+        print(client.submit(lambda mode, _: mode is Mode.A, mode, torch.ones(1)).result())
+        __import__("dask").base.tokenize(Config())
+        print(client.submit(lambda config, _: config.rate, Config(2), torch.ones(1)).result())
+        print(type(client.submit(fail).exception()) is Diverged)
+"""
+
+
+def test_a_scripts_classes_and_exceptions_stay_themselves(cluster, client, script):
+    assert script(MAIN_CLASSES.replace("ADDRESS", repr(cluster.address))).split() == [
+        "True",
+        "2",
+        "True",
+    ]
+
+
+def test_a_file_that_workers_can_import_keeps_its_state_until_it_is_edited(
+    client, tmp_path, monkeypatch
+):
+    code = "import threading\nLOCK, HELD = threading.Lock(), []\ndef add(x): HELD.append(x)\n"
+    code += "def locked():\n with LOCK: return len(HELD)\ndef count(): return len(HELD)\n"
+    (tmp_path / "stateful.py").write_text(code)
+    monkeypatch.syspath_prepend(tmp_path)
+    client.run(lambda: sys.path.append(str(tmp_path)))
+    import stateful
+
+    client.run(stateful.add, 1)
+    futures = [client.submit(stateful.count), client.submit(stateful.locked)]
+    assert client.gather(futures) == [1, 1]
+    (tmp_path / "stateful.py").write_text(code + "def count(): return 'edited'\n")
+    assert client.submit(importlib.reload(stateful).count).result() == "edited"
+
+
 def test_sizes_and_tokens(client):
     model = mlp(width=10_000)
     weights = sum(one.nbytes for one in model.state_dict().values())
@@ -213,6 +294,7 @@ def test_the_internals_that_the_hooks_rely_on(client):
     for function, call in [
         (protocol.serialize_and_split, "= serialize(x, serializers, on_error, context)"),
         (distributed.Client._graph_to_futures, "serialize(to_serialize(expr)"),
+        (distributed.Client.submit, "tokenize(func, kwargs, *args)"),
         (distributed.Client._run, "args=dumps(args)"),
         (protocol.pickle_loads, 'header["writeable"]'),
         (distributed.scheduler._materialize_graph, "convert_legacy_graph(dsk)"),

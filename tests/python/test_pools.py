@@ -1,6 +1,7 @@
 """Parsl, Ray, multiprocessing and concurrent.futures."""
 
 import contextlib
+import multiprocessing
 import os
 import pickle
 import re
@@ -29,6 +30,20 @@ def test_a_packed_call_works_on_a_snapshot_and_opens_parcels_among_its_arguments
     call = pickle.loads(pickle.dumps(sealift.partial(add, model, scale=2)))
     model[0].bias.data.fill_(9)
     assert [call(1).open(), call(sealift.pack(torch.tensor(2))).open()] == [2, 4]
+
+
+def test_an_exception_of_the_users_class_comes_home():
+    class Diverged(Exception):
+        pass
+
+    def fail():
+        raise Diverged("at step 3")
+
+    with (
+        multiprocessing.get_context("spawn").Pool(1) as pool,
+        pytest.raises(Diverged, match="step 3"),
+    ):
+        pool.apply(sealift.partial(fail))
 
 
 @pytest.mark.parametrize("engine", ["futures", "multiprocessing"])
@@ -74,8 +89,14 @@ def test_parsl_sends_current_weights_and_keeps_links_across_keywords(script):
         @parsl.python_app
         def fail():
             raise KeyError("as raised")
+        @parsl.python_app
+        def unreadable():
+            class Broken:
+                def __reduce__(self): return int, ("x",)
+            return Broken()
         executor = HighThroughputExecutor(address="127.0.0.1", max_workers_per_node=1)
         with parsl.load(parsl.Config([sealift.parsl.enable(executor)])):
+            assert isinstance(unreadable().exception(), sealift.Error)
             for weight in (5, 7):
                 model.weight.data.fill_(weight)
                 direct = executor.submit(model, {}, torch.ones(1)).result().item()

@@ -6,6 +6,7 @@ import dataclasses
 import enum
 import fractions
 import functools
+import gc
 import os
 import pathlib
 import sys
@@ -143,6 +144,7 @@ def lures(bait):
 
     mapping = types.SimpleNamespace(keys=bait, items=bait, setdefault=bait, get=bait)
     tagged = with_attributes(torch.ones(1), to=bait, tolist=bait, narrow=bait)
+    finalizer = (["__del__"], {"parametrizations": {"__del__": bait}})
     fused = adam()
     fused.param_groups[0]["fused"] = True
     fused.state[fused.param_groups[0]["params"][0]]["step"] = tagged
@@ -151,6 +153,7 @@ def lures(bait):
         Call(collections.defaultdict, (list, mapping)),
         Call(modules.fill_attributes, (nn.Module(), mapping)),
         Call(modules.fill_parametrized, (with_attributes(nn.Module(), __setstate__=bait), ([], 1))),
+        Call(copyreg.__newobj__, (nn.Module,), finalizer, None, None, modules.fill_parametrized),
         Call(copyreg.__newobj__, (nn.Softmax,), mapping),
         Call(copyreg.__newobj__, (argparse.Namespace,), (mapping, mapping)),
         Call(copyreg.__newobj__, (torch.optim.Adam,), {"_patch_step_function": bait}),
@@ -174,6 +177,7 @@ def test_a_load_never_calls_what_a_message_holds(tmp_path, monkeypatch, writer):
         ):
             with contextlib.suppress(sealift.Error):
                 read(data)
+            gc.collect(1)
             assert not marker.exists(), lure
     with pytest.raises(sealift.Error):
         copied(lures(functools.partial(Touching, marker))[0], trusted=True)

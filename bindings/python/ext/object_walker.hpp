@@ -236,7 +236,7 @@ class ObjectWalker final : public DataWalker {
   nb::object tables_of(PyObject* module, const Plan& plan, nb::handle saved) {
     PyObject* const name = SEALIFT_NAME("_modules");
     if (PyDict_Check(saved.ptr()) && PyDict_GetItem(saved.ptr(), name)) return nb::borrow(saved);
-    const nb::object live = checked(PyObject_GenericGetDict(module, nullptr));
+    nb::object live = checked(PyObject_GenericGetDict(module, nullptr));
     PyObject* const children = PyDict_GetItem(live.ptr(), name);
     if (plan.way == Way::attributes || !children || !PyDict_Check(children)) return live;
     for (const auto [key, child] : nb::borrow<nb::dict>(children)) {

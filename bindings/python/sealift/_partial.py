@@ -3,7 +3,15 @@
 from collections.abc import Callable
 from typing import Any
 
+from ._code.classes import is_received
 from ._parcel import Parcel, pack
+
+
+class _CarriedError(Exception):
+    """Pickle cannot name a carried class. This arrives as the exception that it holds."""
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return Parcel.open, (pack(self.args[0]),)
 
 
 class PackedCall:
@@ -17,7 +25,13 @@ class PackedCall:
         function, first, named = self._parcel.open()
         rest = [_opened(value) for value in args]
         named |= {name: _opened(value) for name, value in kwargs.items()}
-        return pack(function(*first, *rest, **named), copy=False)
+        try:
+            result = function(*first, *rest, **named)
+        except Exception as error:
+            if is_received(type(error)):
+                raise _CarriedError(error) from error
+            raise
+        return pack(result, copy=False)
 
 
 def _opened(value: Any) -> Any:

@@ -18,6 +18,13 @@ from ._refusal import Refusal
 Answer = tuple[Any] | bool | None  # What to use; True to build it from the message; None to refuse.
 
 
+def _is_importable(module: str) -> bool:
+    try:
+        return module not in ("__main__", "__mp_main__") and bool(importlib.import_module(module))
+    except ImportError:
+        return False
+
+
 class Policy:
     """For one message. Nothing is built or run until conclude() has found no problem.
 
@@ -37,6 +44,8 @@ class Policy:
         self._carriers: dict[str, Carrier] = {}
         self._refusal: Refusal | None = None
         self.assembler = Assembler(self._allowed, trusted, device)
+        # Whether a trusted load imports the user's files, and uses their code where it is the same.
+        self.prefers_own_files = False
         self.shares_globals = False  # Whether some code in the message assigns to a global.
 
     def _is_kept_out(self, found: Any, use: int) -> bool:
@@ -150,24 +159,32 @@ class Policy:
         local = classes.native(ids)
         if self._trusted:
             local = local or self._from_allowed(None, about.name)
+            if local is None and self.prefers_own_files and _is_importable(about.module):
+                local = self._twin(about, ids, with_same_data=False)
+            # Otherwise it must behave as the sender's did, so its globals count too.
             # What the message's code can change must be in one scope, and so be built anew.
             is_changeable = about.has_mutable_globals or (
                 self.shares_globals and about.has_all_globals
             )
             if local is None and not (about.is_partial or is_changeable):
-                local = classes.received(ids, about.version) or self._twin(about, ids)
+                local = classes.received(ids, about.version) or self._twin(
+                    about, ids, with_same_data=True
+                )
             return True if local is None else (local,)
-        local = local or classes.received(ids, about.version) or self._twin(about, ids)
+        local = (
+            local
+            or classes.received(ids, about.version)
+            or self._twin(about, ids, with_same_data=False)
+        )
         label = f"the {about.kind} {about.module}.{about.name}"
         if local is None and about.kind == "class":
             label += ", which this process has not defined with the same code"
         return self._if_safe(local, label, about.name, use, node)
 
-    def _twin(self, about: About, ids: list[str]) -> Any:
+    def _twin(self, about: About, ids: list[str], with_same_data: bool) -> Any:
         mode = about.has_all_globals
         carrier = self._carriers.get(mode) or self._carriers.setdefault(mode, Carrier(bool(mode)))
-        # A trusted load must behave as the sender's object did, so its globals count too.
-        twin = carrier.twin(about, with_same_data=self._trusted)
+        twin = carrier.twin(about, with_same_data)
         if isinstance(twin, type):
             classes.stand_in(twin, ids)
         return twin

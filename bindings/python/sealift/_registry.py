@@ -3,8 +3,9 @@
 import dataclasses
 import enum
 from collections.abc import Callable
-from typing import Any, TypeVar
+from typing import Any, TypeVar, cast
 
+from ._code.generated import is_missing
 from ._errors import Error, MismatchError, printable
 from ._forms import Boxed, Kind, Record
 from ._inert import require
@@ -40,9 +41,9 @@ class Registration:
         for name, field in fields.items():
             if name in saved:
                 value = saved[name]
-            elif field.default_factory is not dataclasses.MISSING:
-                value = field.default_factory()
-            elif (value := field.default) is dataclasses.MISSING:
+            elif not is_missing(field.default_factory):
+                value = cast(Any, field.default_factory)()
+            elif is_missing(value := field.default):
                 problems.append(f"the message lacks {name}")
             if isinstance(field.type, enum.EnumMeta) and type(value) is int:  # As C++ writes it.
                 value = field.type(value)

@@ -3,6 +3,9 @@
 from collections.abc import Callable
 from typing import Any, TypeVar
 
+from parsl.app.errors import RemoteExceptionWrapper
+
+from ._errors import Error
 from ._parcel import Parcel
 from ._partial import PackedCall, partial
 
@@ -16,7 +19,15 @@ class _Result:
         self._parcel = parcel
 
     def __reduce__(self) -> tuple[Any, ...]:
-        return Parcel.open, (self._parcel,)
+        return _open, (self._parcel,)
+
+
+def _open(parcel: Parcel) -> Any:
+    """An error raised here would end the thread that receives all results, so it is returned."""
+    try:
+        return parcel.open()
+    except Error as error:
+        return RemoteExceptionWrapper(type(error), error, None)
 
 
 def _run(call: PackedCall) -> _Result:

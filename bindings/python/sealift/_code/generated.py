@@ -18,6 +18,11 @@ _MEMBER_FIELDS = {"_value_", "_name_", "__objclass__", "_sort_order_", "_inverte
 _MARKERS = {"_FIELD_CLASSVAR": typing.ClassVar, "_FIELD_INITVAR": dataclasses.InitVar}
 
 
+def is_missing(value: Any) -> bool:
+    """By type, since a trip through cloudpickle gives a live class a copy of the sentinel."""
+    return type(value) is type(dataclasses.MISSING)
+
+
 def is_named_tuple(cls: type) -> bool:
     return tuple in cls.__bases__ and "_fields" in vars(cls) and "_asdict" in vars(cls)
 
@@ -96,7 +101,7 @@ def details(cls: Any, screened: Callable[[str, Any], Any]) -> Any:
     fields = {}
     for name, field in cls.__dataclass_fields__.items():
         options = {option: getattr(field, option) for option in _FIELD_OPTIONS}
-        given = {key: value for key, value in options.items() if value is not dataclasses.MISSING}
+        given = {key: value for key, value in options.items() if not is_missing(value)}
         if "default" in given:
             given["default"] = screened(name, given["default"])
         fields[name] = field._field_type.name, given | {"metadata": dict(field.metadata)}

@@ -74,8 +74,9 @@ def fill_parametrized(assembler: Assembler, module: Any, saved: tuple[list[str],
     set_state = assembler.state_setter(type(module)) or fill_attributes
     parametrize._inject_new_class(module)
     for name in require(names, list):
-        if hasattr(type(module), require(name, str)):
-            raise TypeError("a parametrized tensor has the name of a method")
+        is_special = require(name, str).startswith("__") or name in vars(nn.Module())
+        if is_special or hasattr(type(module), name):
+            raise TypeError("a parametrized tensor has the name of a method or a special attribute")
         parametrize._inject_property(module, name)
     set_state(module, state)
 

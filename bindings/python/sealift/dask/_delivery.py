@@ -4,9 +4,11 @@ import pickle
 import sys
 from typing import Any, NoReturn
 
+from .. import _core, _files
 from .._errors import Error, in_context
 from .._parcel import Parcel
-from .._reading import loads
+from .._policy import Policy
+from .._reading import loads, read
 from .._writing import dumps
 
 worker_name: str | None = None  # Set in a worker's process.
@@ -17,8 +19,10 @@ def _deep_copy(net: Any, memo: Any) -> Any:
 
 
 def open_parcel(parcel: Parcel, adopt: bool = False) -> Any:
+    policy = Policy((), True, None)
+    policy.prefers_own_files = True  # As Dask does, so that a worker's module keeps its state.
     try:
-        opened = parcel.open(adopt=adopt)
+        opened = read(parcel.frames, _files.frames, _core.Message.load, policy, adopt, True, 0)
     except Error as error:
         if worker_name is None:
             raise

@@ -1,11 +1,15 @@
 """What depends on Dask's internals. tests/python/test_dask.py checks each assumption."""
 
+import collections
+import contextlib
+import contextvars
 import copy
 import functools
 import hashlib
-import importlib
+import importlib.util
+import pickle
 import sys
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from typing import Any
 
 import distributed.client
@@ -15,14 +19,16 @@ from dask.sizeof import sizeof
 from dask.tokenize import normalize_token
 from distributed.protocol.serialize import Serialize, Serialized
 
+from .._errors import Error
 from .._parcel import Parcel, pack
 from .._writing import serialize
 from ._delivery import Undeliverable, open_parcel, pickled_data, pickled_value
-from ._probe import Probe
+from ._probe import Probe, linked_parts
 
 # The package has a function of the same name.
 _protocol: Any = importlib.import_module("distributed.protocol.serialize")
 _client: Any = distributed.client
+_is_sizing_as_small = contextvars.ContextVar("is_sizing_as_small", default=False)
 
 
 def _serialize_data(stock: Any, value: Any, *args: Any, **options: Any) -> Any:
@@ -40,7 +46,12 @@ def _serialize_data(stock: Any, value: Any, *args: Any, **options: Any) -> Any:
 
 def _dumps(stock: Any, value: Any, **options: Any) -> Any:
     """For Client.run, and plugins."""
-    return pickled_value(pack(value)) if Probe().finds(value) else stock(value, **options)
+    try:
+        return pickled_value(pack(value)) if Probe().finds(value) else stock(value, **options)
+    except Error:
+        if _goes_by_name(value):
+            return stock(value, **options)
+        raise
 
 
 class _Slot:
@@ -62,8 +73,7 @@ def _with_leaves(node: Any, change: Callable[[Any], Any]) -> Any:
 
 
 class _SealedTask:
-    """A task that stays closed on the scheduler. What the probe found in it is in one parcel, which
-    keeps it linked and can be shared by the tasks of a graph; the rest is in another."""
+    """A task that stays closed on the scheduler."""
 
     def __init__(self, found: Parcel, rest: Parcel, name: str) -> None:
         self._found, self._rest, self.__name__ = found, rest, name
@@ -82,32 +92,49 @@ async def _await(task: _SealedTask, *inputs: Any) -> Any:
 
 
 class _Sealer:
-    """For one graph."""
+    """For one graph. What the probe finds goes in a parcel that tasks can share, unless it is one
+    task's own and has no links: then a model is packed once, however many inputs it is mapped over."""
 
-    def __init__(self) -> None:
-        self._probe = Probe()
+    def __init__(self, nodes: Iterable[GraphNode]) -> None:
+        self._probe, self._links = Probe(), Probe(linked_parts)
         self._parcels: dict[tuple[int, ...], Parcel] = {}
+        self._uses = collections.Counter(id(one) for node in nodes for one in self._found_in(node))
+
+    def _found_in(self, node: GraphNode) -> list[Any]:
+        leaves: list[Any] = []
+        _with_leaves(node, leaves.append)
+        return [leaf for leaf in leaves if self._probe.finds(leaf)]
 
     def seal(self, key: Any, node: GraphNode) -> GraphNode:
-        found: list[Any] = []
-
-        def take(value: Any) -> Any:
-            if not self._probe.finds(value):
-                return value
-            found.append(value)
-            return _Slot(len(found) - 1)
-
-        rest = _with_leaves(node, take)
+        found = self._found_in(node)
         if not found:
             return node
-        identity = tuple(map(id, found))
-        if identity not in self._parcels:
-            self._parcels[identity] = pack(found)
+        shared = {
+            id(one): one for one in found if self._uses[id(one)] > 1 or self._links.finds(one)
+        }
+        slots = {identity: _Slot(index) for index, identity in enumerate(shared)}
         keys = list(node.dependencies)
+        try:
+            rest = pack((_with_leaves(node, lambda one: slots.get(id(one), one)), keys))
+            if tuple(shared) not in self._parcels:
+                self._parcels[tuple(shared)] = pack(list(shared.values()))
+        except Error:
+            if _goes_by_name(node):
+                return node
+            raise
         name = getattr(getattr(node, "func", None), "__name__", "data")
-        task = _SealedTask(self._parcels[identity], pack((rest, keys)), name)
+        task = _SealedTask(self._parcels[tuple(shared)], rest, name)
         call = (_await, task) if node.is_coro else (task,)
         return Task(key, *call, *map(TaskRef, keys), _data_producer=node.data_producer)
+
+
+def _goes_by_name(value: Any) -> bool:
+    """Whether pickle can send what sealift cannot, as a function whose file holds a lock."""
+    try:
+        pickle.dumps(value)
+    except Exception:
+        return False
+    return True
 
 
 class _SealedGraph(LLGExpr):
@@ -121,8 +148,8 @@ def _serialize_graph(stock: Any, value: Any, *args: Any, **options: Any) -> Any:
     """A graph that needs sealing is expanded here, where its classes are, not on the scheduler."""
     graph = getattr(value, "data", None)
     if isinstance(graph, Expr) and Probe().finds(graph.operands):
-        sealer = _Sealer()
-        nodes = convert_legacy_graph(graph.__dask_graph__())
+        nodes = convert_legacy_graph(_sizing_torch_as_small(graph.__dask_graph__))
+        sealer = _Sealer(nodes.values())
         sealed = {key: sealer.seal(key, node) for key, node in nodes.items()}
         annotations = graph.__dask_annotations__()
         value = Serialize(
@@ -134,6 +161,14 @@ def _serialize_graph(stock: Any, value: Any, *args: Any, **options: Any) -> Any:
 def _token(value: Any) -> str:
     """A message's last frame has the hashes of all that comes before it."""
     return hashlib.blake2b(serialize(value)[-1], digest_size=16).hexdigest()
+
+
+def _tokenize(stock: Any, *args: Any, **options: Any) -> Any:
+    """For submit, map and scatter: as a whole, so that links and the code of your files count."""
+    with contextlib.suppress(Error):
+        if Probe().finds(args):
+            return _token(args)
+    return stock(*args, **options)
 
 
 def _register(
@@ -161,7 +196,16 @@ def _skorch_kinds() -> tuple[type, ...]:
 def _size(value: Any) -> int:
     from .._torch.sizes import size_of
 
-    return size_of(value)
+    return 0 if _is_sizing_as_small.get() else size_of(value)
+
+
+def _sizing_torch_as_small(function: Any, *args: Any) -> Any:
+    """Client.map and joblib send each large argument on its own, which would unlink an optimizer."""
+    before = _is_sizing_as_small.set(True)
+    try:
+        return function(*args)
+    finally:
+        _is_sizing_as_small.reset(before)
 
 
 @functools.cache
@@ -169,6 +213,10 @@ def install() -> None:
     _protocol.serialize = functools.partial(_serialize_data, _protocol.serialize)
     _client.serialize = functools.partial(_serialize_graph, _client.serialize)
     _client.dumps = functools.partial(_dumps, _client.dumps)
+    _client.tokenize = functools.partial(_tokenize, _client.tokenize)
+    if importlib.util.find_spec("joblib"):
+        backend: Any = importlib.import_module("joblib._dask")
+        backend.sizeof = functools.partial(_sizing_torch_as_small, sizeof)
     for package, kinds in (("torch", _torch_kinds), ("skorch", _skorch_kinds)):
         _register(normalize_token, package, kinds, _token)
         _register(sizeof, package, kinds, _size)

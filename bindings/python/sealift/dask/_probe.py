@@ -5,7 +5,7 @@ import logging
 import sys
 import types
 import weakref
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from typing import Any
 
 from .._code.bytecode import facts
@@ -16,21 +16,25 @@ from .._code.scopes import closure_values
 _ATOMS = {str, bytes, int, float, bool, complex, types.NoneType}
 _CONTAINERS = {tuple, list, dict, set, frozenset}
 _TORCH_USERS = ("torch", "skorch", "transformers", "timm", "lightning", "pytorch_lightning")
-# What a scheduler has anyway, and whose objects hold nothing of the user's.
-_CLOSED = {"distributed", "numpy", "pandas", "pyarrow", "sealift"}
-_SCHEDULERS = {"dask", "toolz", "cytoolz", "tlz", *_CLOSED}
+# Packages whose objects are not looked into.
+_CLOSED = {"distributed", "pandas", "pyarrow", "sealift"}
+# What a scheduler has anyway.
+_SCHEDULERS = {"dask", "numpy", "toolz", "cytoolz", "tlz", *_CLOSED}
 _NOT_PICKLED = (logging.Logger, weakref.ref, types.FrameType, types.GeneratorType, types.CodeType)
 _MAIN = ("__main__", "__mp_main__")
+
+Parts = Callable[[Any], Iterable[Any] | None]
 
 
 class Probe:
     """Remembers what it has found about code, so use it only for one message."""
 
-    def __init__(self) -> None:
+    def __init__(self, parts: Parts | None = None) -> None:
+        self._parts = parts or _parts
         self._known: dict[int, tuple[Any, bool]] = {}
 
     def finds(self, value: Any) -> bool:
-        """Whether the value involves torch, or code that only this process can import."""
+        """Whether the value involves torch, or the user's classes or files."""
         if type(value) in _ATOMS:
             return False
         if id(value) not in self._known:
@@ -49,7 +53,7 @@ class Probe:
                 seen.add(id(value))
                 if kind in _CONTAINERS:
                     holders.append(value)
-                elif (found := _parts(value)) is None:
+                elif (found := self._parts(value)) is None:
                     return True
                 else:
                     parts += found
@@ -65,26 +69,34 @@ def _parts(value: Any) -> Iterable[Any] | None:
         package = str(kind.__module__).partition(".")[0]
         if package in _CLOSED or issubclass(kind, _NOT_PICKLED):
             return ()
+        if package == "numpy" and hasattr(value, "flat"):  # Its first items stand for the rest.
+            return value.flat[:16].tolist() if value.dtype == object else ()
         return None if package.startswith(_TORCH_USERS) else [kind, *gc.get_referents(value)]
     module = _home(value)
     if module not in _MAIN and not is_installed(module):
-        return None if module in sys.modules or _is_carried(value) else ()
+        return None
     if module.startswith(_TORCH_USERS):
         return None
     if isinstance(value, types.FunctionType):
         return _function_parts(value, is_own=module in _MAIN)
-    if module in _MAIN and isinstance(value, type):
-        return None if _is_carried(value) else [*value.__bases__, *vars(value).values()]
-    return value.__bases__ if isinstance(value, type) else ()
+    if not isinstance(value, type):
+        return ()
+    # A class that went by both cloudpickle and sealift would be two classes on a worker.
+    return None if module in _MAIN or is_received(value) else value.__bases__
 
 
 def _home(code: Any) -> str:
     return str(code.__name__ if isinstance(code, types.ModuleType) else code.__module__)
 
 
-def _is_carried(code: Any) -> bool:
-    """It came through sealift, and must go back that way to be the sender's again."""
-    return is_received(code) if isinstance(code, type) else True
+def linked_parts(value: Any) -> Iterable[Any] | None:
+    """For a probe that finds what may be linked to a model: a parameter, or anything that has one."""
+    kind = type(value)
+    if any(cls.__name__ == "Tensor" for cls in kind.__mro__):
+        return None if kind.__name__ != "Tensor" or value.requires_grad else ()
+    if issubclass(kind, type | types.ModuleType):
+        return ()
+    return None if kind is types.FunctionType else _parts(value)
 
 
 def _function_parts(function: types.FunctionType, is_own: bool) -> Iterable[Any] | None:
