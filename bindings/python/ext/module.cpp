@@ -7,6 +7,7 @@
 #include <sealift/io/atomic_file.hpp>
 #include <sealift/pipeline/encoder.hpp>
 
+#include "checkpoints.hpp"
 #include "object_walker.hpp"
 #include "opened_message.hpp"
 
@@ -70,6 +71,7 @@ nb::object write(nb::handle object, nb::handle reducer, nb::handle to, std::stri
   }
   if (nb::cast<bool>(reducer.attr("assigns_globals"))) builder.note("assigns_globals", "yes");
   if (to.is(nb::handle(&PyLong_Type))) return nb::int_(outline(builder.graph()));
+  if (nb::isinstance<Handover>(to)) return nb::cast<Handover&>(to)(builder);
   const bool is_file_object = !PyBytes_Check(to.ptr()) && !PyType_Check(to.ptr());
   Encoder encoder(builder, {codec, nullptr, checksum, is_file_object ? 1U : 0U});
   if (to.is(nb::handle(&PyBytes_Type))) return as_bytes(encoder);
@@ -129,6 +131,7 @@ NB_MODULE(_core, module) {
     return hash(reinterpret_cast<const void*>(address), size);  // NOLINT(performance-no-int-to-ptr)
   });
   module.def("unwrapped", &unwrapped);
+  bind_checkpoints(module);
   nb::class_<Placement>(module, "Placement")
       .def("__init__",
            [](Placement* self, const nb::dict& pairs, nb::object count, nb::object current) {

@@ -1,6 +1,8 @@
 """Moves PyTorch models, optimizer state and your own classes between processes."""
 
 from . import _core
+from ._checkpoints.checkpointer import Checkpointer
+from ._checkpoints.loader import ResumableLoader
 from ._errors import (
     DamagedError,
     DeviceError,
@@ -22,6 +24,7 @@ from ._writing import dumps, save, serialize
 
 __version__ = _core.VERSION
 __all__ = [
+    "Checkpointer",
     "DamagedError",
     "DeviceError",
     "EndOfStreamError",
@@ -32,6 +35,7 @@ __all__ = [
     "MissingPackageError",
     "Parcel",
     "RestoreReport",
+    "ResumableLoader",
     "UnsupportedError",
     "UntrustedError",
     "deserialize",

@@ -52,6 +52,21 @@ class Builder : Pinned {
     types_.push_back({});
     note("sealift", SEALIFT_VERSION);
   }
+  /// A finished copy of `graph`, with a payload for each of its buffers.
+  Builder(const Graph& graph, Rows<Payload> payloads) {
+    tags_.append(graph.tags);
+    words_.append(graph.words);
+    nodes_.append(graph.nodes);
+    types_.append(graph.types);
+    fields_.append(graph.fields);
+    tensors_.append(graph.tensors);
+    dims_.append(graph.dims);
+    buffers_.append(graph.buffers);
+    string_bounds_.append(graph.string_bounds);
+    characters_.append(graph.characters);
+    notes_.append(graph.notes);
+    payloads_.append(payloads);
+  }
   [[gnu::cold, gnu::noinline]] ~Builder() {
     for (const Gather* gather : gathers_) delete gather;
   }

@@ -105,6 +105,10 @@ SEALIFT_COLD unsigned available_cpus() {
   return cpus < 1 ? 1 : static_cast<unsigned>(cpus);
 }
 
+inline i64 process_id() {
+  return ::getpid();
+}
+
 using Thread = pthread_t;
 
 inline bool start_thread(Thread& thread, void* (*run)(void*), void* argument) {

@@ -1,3 +1,5 @@
+#include <sealift/registry/sampler.hpp>
+#include <sealift/registry/torch/checkpointer.hpp>
 #include <support/torch.hpp>
 
 namespace resume_test {
@@ -91,6 +93,27 @@ TEST(Resume, StateFollowsNamesAndSavedOptionsWinEachTime) {
     sealift::restore(target, message);
     expect_same_future(original, target);
   }
+}
+
+TEST(Resume, ATorchCheckpointerCarriesDropoutAndThePlaceInTheEpoch) {
+  const TempFolder folder;
+  const auto run = [&](const char* name, std::uint64_t seed, std::int64_t last_step) {
+    torch::manual_seed(seed);
+    Training training = start(adam, 0.01, {.dropout = 0.5});
+    sealift::Sampler sampler(6, {.batch_size = 2});
+    auto state = sealift::bundle("training", training, "sampler", sampler);
+    sealift::TorchCheckpointer checkpoints(folder / name, {.every_steps = 4, .background = true});
+    for (std::int64_t step = checkpoints.restore(state); step < last_step;) {
+      const std::vector<std::int64_t> batch = sampler.next();
+      if (batch.empty()) continue;
+      train(training.model, *training.optimizer, 1, inputs().index_select(0, torch::tensor(batch)));
+      checkpoints.save_if_due(state, ++step);
+    }
+    return training.model;
+  };
+  run("stopped", 1, 6);
+  const Net resumed = run("stopped", 2, 10);
+  EXPECT_TRUE(same_state(*resumed, *run("unbroken", 1, 10)));
 }
 
 TEST(Resume, RestoringAFreshOptimizerClearsOldState) {
