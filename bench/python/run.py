@@ -8,6 +8,7 @@ import time
 from collections.abc import Callable
 from pathlib import Path
 
+import checkpoints  # noqa: F401 (It registers its cases.)
 from cases import CASES, LIBC, Contest
 
 

@@ -1,0 +1,41 @@
+"""How long a background save keeps the training waiting."""
+
+from ctypes import memmove
+from itertools import count
+from pathlib import Path
+
+import torch
+
+import sealift
+from cases import Contest, case, transformer
+
+
+class Written:
+    """Waits for the disk when it is freed, which is not timed: a real run trains meanwhile."""
+
+    def __init__(self, checkpoints: sealift.Checkpointer) -> None:
+        self._checkpoints = checkpoints
+
+    def __del__(self) -> None:
+        self._checkpoints.wait()
+
+
+@case("340 MB module: time that a background checkpoint blocks")
+def _(folder: Path) -> Contest:
+    state = {"model": transformer()}
+    checkpoints = sealift.Checkpointer(folder, keep=1, background=True)
+    steps = count()
+    source = torch.cat([tensor.view(-1) for tensor in transformer().state_dict().values()])
+    target = source.clone()
+
+    def save() -> Written:
+        checkpoints.save(state, step := next(steps))
+        # The runner repeats work that starts out quick, and then a save would wait for the last.
+        if step < 2:
+            checkpoints.wait()
+        return Written(checkpoints)
+
+    return {
+        "sealift": save,
+        "memcpy": lambda: memmove(target.data_ptr(), source.data_ptr(), source.nbytes),
+    }
