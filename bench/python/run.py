@@ -8,7 +8,6 @@ import time
 from collections.abc import Callable
 from pathlib import Path
 
-import dask_cases  # noqa: F401 (it adds its cases)
 from cases import CASES, LIBC, Contest
 
 
@@ -38,6 +37,10 @@ def medians(contest: Contest, rounds: int) -> dict[str, float]:
 
 
 def main() -> None:
+    # They add their cases. Not at the top, since other scripts use this one's timing without them.
+    import checkpoints  # noqa: F401
+    import dask_cases  # noqa: F401
+
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("words", nargs="*", help="run the cases whose names have one of these")
     parser.add_argument("--rounds", type=int, default=9)

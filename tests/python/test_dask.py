@@ -295,6 +295,7 @@ def test_the_internals_that_the_hooks_rely_on(client):
         (protocol.serialize_and_split, "= serialize(x, serializers, on_error, context)"),
         (distributed.Client._graph_to_futures, "serialize(to_serialize(expr)"),
         (distributed.Client.submit, "tokenize(func, kwargs, *args)"),
+        (distributed.core.error_message, "protocol.pickle.dumps(e)"),
         (distributed.Client._run, "args=dumps(args)"),
         (protocol.pickle_loads, 'header["writeable"]'),
         (distributed.scheduler._materialize_graph, "convert_legacy_graph(dsk)"),

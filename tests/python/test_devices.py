@@ -167,6 +167,14 @@ def test_the_runtime_of_torchs_cuda_build_is_found_and_called(monkeypatch):
             sealift.dumps(torch.ones(3))
 
 
+def test_a_meta_model_is_restored_to_the_device_that_is_asked_for(cuda):
+    with torch.device("meta"):
+        target = mlp()
+    sealift.restore(target, sealift.dumps(mlp(1)), device="cuda:0")
+    assert set(cuda.asked) == {"cuda:0"}
+    assert_same_state(target, mlp(1))
+
+
 def test_opening_to_the_cpu_asks_nothing_of_cuda(cuda, monkeypatch):
     with tagged("cuda:0"):
         data = sealift.dumps([mlp(), torch.device("cuda")])

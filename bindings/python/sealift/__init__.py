@@ -4,6 +4,8 @@ import importlib
 import types
 
 from . import _core
+from ._checkpoints.checkpointer import Checkpointer
+from ._checkpoints.loader import ResumableLoader
 from ._errors import (
     DamagedError,
     DeviceError,
@@ -26,6 +28,7 @@ from ._writing import dumps, save, serialize
 
 __version__ = _core.VERSION
 __all__ = [
+    "Checkpointer",
     "DamagedError",
     "DeviceError",
     "EndOfStreamError",
@@ -36,6 +39,7 @@ __all__ = [
     "MissingPackageError",
     "Parcel",
     "RestoreReport",
+    "ResumableLoader",
     "UnsupportedError",
     "UntrustedError",
     "deserialize",

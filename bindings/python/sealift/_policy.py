@@ -158,28 +158,24 @@ class Policy:
         ids = about.ids.split() or [""]
         local = classes.native(ids)
         if self._trusted:
-            local = local or self._from_allowed(None, about.name)
-            if local is None and self.prefers_own_files and _is_importable(about.module):
-                local = self._twin(about, ids, with_same_data=False)
-            # Otherwise it must behave as the sender's did, so its globals count too.
-            # What the message's code can change must be in one scope, and so be built anew.
-            is_changeable = about.has_mutable_globals or (
-                self.shares_globals and about.has_all_globals
-            )
-            if local is None and not (about.is_partial or is_changeable):
-                local = classes.received(ids, about.version) or self._twin(
-                    about, ids, with_same_data=True
-                )
+            local = local or self._from_allowed(None, about.name) or self._equivalent(about, ids)
             return True if local is None else (local,)
-        local = (
-            local
-            or classes.received(ids, about.version)
-            or self._twin(about, ids, with_same_data=False)
-        )
+        local = local or classes.received(ids, about.version) or self._twin(about, ids, False)
         label = f"the {about.kind} {about.module}.{about.name}"
         if local is None and about.kind == "class":
             label += ", which this process has not defined with the same code"
         return self._if_safe(local, label, about.name, use, node)
+
+    def _equivalent(self, about: About, ids: list[str]) -> Any:
+        """What is here already and will behave as the sender's did, so its globals count too."""
+        is_own = self.prefers_own_files and _is_importable(about.module)
+        if is_own and (twin := self._twin(about, ids, False)):
+            return twin
+        # What the message's code can change must be in one scope, and so be built anew.
+        is_assigned = self.shares_globals and about.has_all_globals
+        if about.is_partial or about.has_mutable_globals or is_assigned:
+            return None
+        return classes.received(ids, about.version) or self._twin(about, ids, True)
 
     def _twin(self, about: About, ids: list[str], with_same_data: bool) -> Any:
         mode = about.has_all_globals

@@ -82,6 +82,9 @@ class ModulePlan:
             for name, part in self._parts.items()
             if parts.message.kind(part)[0] != Kind.TENSOR
         }
+        on_meta = [name for name in self._parts if tensors.is_meta(self._live.get(name))]
+        owned = tensors.values_for_meta(self._plan, [self._parts[name] for name in on_meta])
+        built |= zip(on_meta, owned, strict=True)
         borrowed = [NONE if name in built else part for name, part in self._parts.items()]
         for name, tensor in zip(self._parts, tensors.values(self._plan, borrowed), strict=True):
             live = self._live.get(name)
@@ -184,7 +187,7 @@ class ModulePlan:
     def _load(self) -> Any:
         for name, live in self._live.items():
             if id(live) in self._plan.sources:
-                tensors.materialize(live, self._state.get(name, live))
+                tensors.materialize(self._plan, live, self._state.get(name, live))
         return self._module.load_state_dict(self._state, strict=False)
 
     def _try(self) -> None:

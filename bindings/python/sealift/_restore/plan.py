@@ -34,6 +34,7 @@ class RestorePlan:
         self.strict = strict
         self.report = RestoreReport()
         self.sources: dict[int, Part] = {}  # By the id of a live tensor.
+        self.taken: set[int] = set()  # The ids of saved tensors whose memory a meta one now has.
         # What a module's load hooks may yet put right, which only trying will show.
         self.doubts = RestoreReport()
         self.trials: list[Callable[[], None]] = []

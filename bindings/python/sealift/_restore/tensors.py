@@ -22,6 +22,11 @@ def values(plan: RestorePlan, parts: list[Part]) -> list[Any]:
     return plan.parts.message.build(parts, False, Memory.BORROWED)
 
 
+def values_for_meta(plan: RestorePlan, parts: list[Part]) -> list[Any]:
+    """Tensors with memory of their own, on the devices that a load would give them."""
+    return plan.parts.message.build(parts, False, Memory.OWNED)
+
+
 def _is_expanded(tensor: torch.Tensor) -> bool:
     if tensor.layout != torch.strided or tensor.is_nested:
         return False
@@ -63,10 +68,12 @@ def bits(tensor: torch.Tensor) -> torch.Tensor:
     return dense.contiguous().view(-1).view(torch.uint8)
 
 
-def materialize(live: torch.Tensor, saved: torch.Tensor) -> None:
+def materialize(plan: RestorePlan, live: torch.Tensor, saved: torch.Tensor) -> None:
     """Gives a meta tensor memory. It stays the same object, so ties and optimizers hold."""
     if is_meta(live) and not saved.is_meta:
-        real = saved.detach().clone().requires_grad_(live.requires_grad)
+        is_taken = id(saved) in plan.taken
+        plan.taken.add(id(saved))
+        real = (saved.clone() if is_taken else saved).detach().requires_grad_(live.requires_grad)
         real.__class__ = type(live)
         vars(real).update(vars(live))
         torch.utils.swap_tensors(live, real)  # type: ignore[no-untyped-call]
@@ -88,13 +95,13 @@ def plan_gradient(plan: RestorePlan, live: torch.Tensor, part: Part) -> None:
 
 
 def plan_tensor(plan: RestorePlan, live: torch.Tensor, part: Part, name: str) -> None:
-    (saved,) = values(plan, [part])
+    (saved,) = values_for_meta(plan, [part]) if is_meta(live) else values(plan, [part])
     if problem := dtype_problem(live, saved) or shape_problem(live, saved):
         return plan.mismatch(name, problem)
     plan.sources[id(live)] = part
 
     def change() -> None:
-        materialize(live, saved)
+        materialize(plan, live, saved)
         with torch.no_grad():
             live.copy_(saved)
 

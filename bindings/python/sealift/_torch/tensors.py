@@ -157,7 +157,7 @@ def assemble(dtype: torch.dtype, shape: tuple[int, ...], parts: dict[str, Any]) 
         with warnings.catch_warnings():
             warnings.simplefilter("ignore")  # That these layouts are in beta, or deprecated.
             return _assemble(dtype, shape, **parts)
-    except Error:
+    except (Error, torch.OutOfMemoryError):
         raise
     except (RuntimeError, TypeError, KeyError, ValueError, AttributeError) as error:
         raise DamagedError(f"a tensor's parts do not fit: {printable(str(error))}") from error
@@ -171,7 +171,7 @@ def _assemble(dtype: torch.dtype, shape: tuple[int, ...], layout: str, **parts: 
     if layout == "quantized":
         return _assemble_quantized(dtype, shape, parts)
     if layout == "mkldnn":
-        return values.to_mkldnn()
+        return values.cpu().to_mkldnn()
     if layout == "sparse_coo":
         options["is_coalesced"] = parts["coalesced"]
         return torch.sparse_coo_tensor(parts["indices"], values, shape, **options)
@@ -179,6 +179,10 @@ def _assemble(dtype: torch.dtype, shape: tuple[int, ...], layout: str, **parts: 
         raise UnsupportedError(f"the layout {printable(str(layout))} is not supported")
     indices = parts["compressed_indices"], parts["plain_indices"]
     options["layout"] = getattr(torch, layout)
+    if not values.is_cpu and not values.is_meta:  # There a failed check would break the device.
+        blank = torch.empty(values.shape, dtype=values.dtype, device=CPU)
+        on_host = [index.cpu() for index in indices]
+        torch.sparse_compressed_tensor(*on_host, blank, shape, **options | {"device": CPU})
     return torch.sparse_compressed_tensor(*indices, values, shape, **options)
 
 

@@ -47,8 +47,8 @@ def make_generator(placement: _core.Placement, fields: dict[str, Any]) -> torch.
     generator, state = torch.Generator(placement.of_generator(fields["device"])), fields["state"]
     if generator.device.type == fields["device"].partition(":")[0]:
         return generator.set_state(state)
-    # Another type's state cannot be continued, but starts with its seed.
-    return generator.manual_seed(int.from_bytes(bytes(state[:8].tolist()), "little"))
+    # Another type's state cannot be continued, but has its seed before its offset.
+    return generator.manual_seed(int.from_bytes(bytes(state[-16:-8].tolist()), "little"))
 
 
 def storage_form(storage: Any) -> Form:

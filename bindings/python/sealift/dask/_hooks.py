@@ -27,6 +27,7 @@ from ._probe import Probe, linked_parts
 
 # The package has a function of the same name.
 _protocol: Any = importlib.import_module("distributed.protocol.serialize")
+_pickle: Any = importlib.import_module("distributed.protocol.pickle")
 _client: Any = distributed.client
 _is_sizing_as_small = contextvars.ContextVar("is_sizing_as_small", default=False)
 
@@ -46,11 +47,29 @@ def _serialize_data(stock: Any, value: Any, *args: Any, **options: Any) -> Any:
 
 def _dumps(stock: Any, value: Any, **options: Any) -> Any:
     """For Client.run, and plugins."""
+    return pickled_value(_pack_or_name(value)) if Probe().finds(value) else stock(value, **options)
+
+
+def _dumps_exception(stock: Any, value: Any, **options: Any) -> Any:
+    is_ours = isinstance(value, BaseException) and Probe().finds((type(value), value.args))
+    return pickled_value(pack(value)) if is_ours else stock(value, **options)
+
+
+class _ByName:
+    def __init__(self, value: Any) -> None:
+        self._pickle = pickle.dumps(value)
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return pickle.loads, (self._pickle,)
+
+
+def _pack_or_name(value: Any) -> Parcel:
+    """Pickle can name a function that cannot be carried, as one whose file holds a lock."""
     try:
-        return pickled_value(pack(value)) if Probe().finds(value) else stock(value, **options)
+        return pack(value)
     except Error:
-        if _goes_by_name(value):
-            return stock(value, **options)
+        with contextlib.suppress(Exception):
+            return pack(_ByName(value))
         raise
 
 
@@ -92,8 +111,8 @@ async def _await(task: _SealedTask, *inputs: Any) -> Any:
 
 
 class _Sealer:
-    """For one graph. What the probe finds goes in a parcel that tasks can share, unless it is one
-    task's own and has no links: then a model is packed once, however many inputs it is mapped over."""
+    """For one graph. What the probe finds goes in a parcel that tasks can share, unless it is
+    one task's own and has no links. So a model that is mapped over inputs is packed once."""
 
     def __init__(self, nodes: Iterable[GraphNode]) -> None:
         self._probe, self._links = Probe(), Probe(linked_parts)
@@ -114,27 +133,13 @@ class _Sealer:
         }
         slots = {identity: _Slot(index) for index, identity in enumerate(shared)}
         keys = list(node.dependencies)
-        try:
-            rest = pack((_with_leaves(node, lambda one: slots.get(id(one), one)), keys))
-            if tuple(shared) not in self._parcels:
-                self._parcels[tuple(shared)] = pack(list(shared.values()))
-        except Error:
-            if _goes_by_name(node):
-                return node
-            raise
+        rest = _pack_or_name((_with_leaves(node, lambda one: slots.get(id(one), one)), keys))
+        if tuple(shared) not in self._parcels:
+            self._parcels[tuple(shared)] = _pack_or_name(list(shared.values()))
         name = getattr(getattr(node, "func", None), "__name__", "data")
         task = _SealedTask(self._parcels[tuple(shared)], rest, name)
         call = (_await, task) if node.is_coro else (task,)
         return Task(key, *call, *map(TaskRef, keys), _data_producer=node.data_producer)
-
-
-def _goes_by_name(value: Any) -> bool:
-    """Whether pickle can send what sealift cannot, as a function whose file holds a lock."""
-    try:
-        pickle.dumps(value)
-    except Exception:
-        return False
-    return True
 
 
 class _SealedGraph(LLGExpr):
@@ -200,7 +205,7 @@ def _size(value: Any) -> int:
 
 
 def _sizing_torch_as_small(function: Any, *args: Any) -> Any:
-    """Client.map and joblib send each large argument on its own, which would unlink an optimizer."""
+    """Client.map and joblib send each large argument alone, which would unlink an optimizer."""
     before = _is_sizing_as_small.set(True)
     try:
         return function(*args)
@@ -213,6 +218,7 @@ def install() -> None:
     _protocol.serialize = functools.partial(_serialize_data, _protocol.serialize)
     _client.serialize = functools.partial(_serialize_graph, _client.serialize)
     _client.dumps = functools.partial(_dumps, _client.dumps)
+    _pickle.dumps = functools.partial(_dumps_exception, _pickle.dumps)
     _client.tokenize = functools.partial(_tokenize, _client.tokenize)
     if importlib.util.find_spec("joblib"):
         backend: Any = importlib.import_module("joblib._dask")

@@ -90,7 +90,7 @@ def _home(code: Any) -> str:
 
 
 def linked_parts(value: Any) -> Iterable[Any] | None:
-    """For a probe that finds what may be linked to a model: a parameter, or anything that has one."""
+    """For a probe that finds what may be linked to a model: a parameter, or what has one."""
     kind = type(value)
     if any(cls.__name__ == "Tensor" for cls in kind.__mro__):
         return None if kind.__name__ != "Tensor" or value.requires_grad else ()
