@@ -1,6 +1,5 @@
 """Parsl, Ray, multiprocessing and concurrent.futures."""
 
-import contextlib
 import multiprocessing
 import os
 import pickle
@@ -8,9 +7,7 @@ import re
 import subprocess
 import sys
 import tempfile
-import time
 
-import psutil
 import pytest
 import torch
 
@@ -106,14 +103,22 @@ def test_parsl_sends_current_weights_and_keeps_links_across_keywords(script):
     assert script(code, env=QUIET).splitlines() == ["5.0 4.0", "7.0 6.0", "KeyError('as raised')"]
 
 
-def test_the_parsl_example_resumes_after_its_workers_are_killed(tmp_path):
-    folder = tmp_path / "checkpoints"
-    example = start_example("parsl_grid.py", folder, cwd=tmp_path)
-    while example.poll() is None and not list(folder.glob("*/*")):
-        time.sleep(0.002)
-    for process in psutil.Process(example.pid).children(recursive=True):
-        with contextlib.suppress(psutil.NoSuchProcess):
-            if "libtorch" in "".join(part.path for part in process.memory_maps()):
-                process.kill()
+# Every process imports this at its start. The first worker to reach its third save is killed.
+SABOTAGE = """
+import os, signal, sealift
+save = sealift.Checkpointer.save
+def save_or_die(self, state, step):
+    if step == 3 and not os.path.exists(__file__ + ".done"):
+        open(__file__ + ".done", "w").close()
+        os.kill(os.getpid(), signal.SIGKILL)
+    save(self, state, step)
+sealift.Checkpointer.save = save_or_die
+"""
+
+
+def test_the_parsl_example_resumes_after_a_worker_is_killed(tmp_path):
+    (tmp_path / "sitecustomize.py").write_text(SABOTAGE)
+    env = {"PYTHONPATH": os.pathsep.join([str(tmp_path), os.environ.get("PYTHONPATH", "")])}
+    example = start_example("parsl_grid.py", tmp_path / "checkpoints", cwd=tmp_path, env=env)
     _, output = finish_example(example)
-    assert max(map(int, re.findall(r"started after (\d) epochs", output))) > 0
+    assert "2" in re.findall(r"started after (\d) epochs", output)

@@ -181,8 +181,8 @@ def _assemble(dtype: torch.dtype, shape: tuple[int, ...], layout: str, **parts: 
     options["layout"] = getattr(torch, layout)
     if not values.is_cpu and not values.is_meta:  # There a failed check would break the device.
         blank = torch.empty(values.shape, dtype=values.dtype, device=CPU)
-        on_host = [index.cpu() for index in indices]
-        torch.sparse_compressed_tensor(*on_host, blank, shape, **options | {"device": CPU})
+        on_host: Any = (indices[0].cpu(), indices[1].cpu(), blank, shape)
+        torch.sparse_compressed_tensor(*on_host, layout=options["layout"], check_invariants=True)
     return torch.sparse_compressed_tensor(*indices, values, shape, **options)
 
 
