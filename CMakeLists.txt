@@ -3,7 +3,7 @@ file(STRINGS include/sealift/version.hpp version REGEX "define SEALIFT_VERSION")
 string(REGEX MATCH "[0-9.]+" version "${version}")
 project(sealift VERSION ${version} LANGUAGES CXX)
 
-option(SEALIFT_WITH_ZSTD "Include the zstd codec, the only library to link" ON)
+option(SEALIFT_WITH_ZSTD "Include the zstd and float codecs, which need the only library to link" ON)
 option(SEALIFT_INSTALL "Install the headers and the CMake package" ${PROJECT_IS_TOP_LEVEL})
 option(SEALIFT_BUILD_PROGRAMS "Build the programs in src/" ${PROJECT_IS_TOP_LEVEL})
 option(SEALIFT_BUILD_EXAMPLES "Build the examples" ${PROJECT_IS_TOP_LEVEL})

@@ -8,7 +8,7 @@
 namespace sealift {
 
 struct WriteOptions {
-  /// "none", "zstd", or a name from Registry::add_codec.
+  /// "none", "zstd", "float", or a name from Registry::add_codec.
   std::string_view codec = "none";
   /// Hash the buffers, so that readers can detect damage.
   bool checksum = true;

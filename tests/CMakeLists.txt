@@ -20,6 +20,7 @@ endfunction()
 
 sealift_add_tests(
   sealift_core_tests
+  codecs/float_test.cpp
   format/format_test.cpp
   graph/tensor_set_test.cpp
   io/file_test.cpp

@@ -109,7 +109,7 @@ inline void through_pipe(const std::function<void(sealift::Descriptor)>& write,
 template <class T>
 void by_every_route(const T& value, const std::function<void(const T&)>& check) {
   const TempFolder folder;
-  for (const char* codec : {"none", "zstd"}) {
+  for (const char* codec : {"none", "zstd", "float"}) {
     SCOPED_TRACE(codec);
     const sealift::WriteOptions options{.codec = codec};
     const sealift::Message message = sealift::serialize(value, options);

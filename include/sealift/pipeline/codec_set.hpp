@@ -4,6 +4,7 @@
 #include <sealift/codecs/codec.hpp>
 #include <sealift/format/preamble.hpp>
 #ifndef SEALIFT_NO_ZSTD
+#include <sealift/codecs/float.hpp>
 #include <sealift/codecs/zstd.hpp>
 #endif
 
@@ -18,6 +19,7 @@ class CodecSet {
   virtual std::unique_ptr<Codec> make_codec([[maybe_unused]] std::string_view name) const {
 #ifndef SEALIFT_NO_ZSTD
     if (name == "zstd") return std::make_unique<ZstdCodec>();
+    if (name == "float") return std::make_unique<FloatCodec>();
 #endif
     return nullptr;
   }
@@ -30,8 +32,9 @@ SEALIFT_COLD std::unique_ptr<Codec> open_codec(const CodecSet* codecs, std::stri
   if (!codec) {
     fail(ErrorKind::unsupported,
          {"this program has no codec named '", name, "'; ",
-          name == "zstd" ? "build it without SEALIFT_NO_ZSTD"
-                         : "'none' and 'zstd' are built in, and Registry::add_codec adds others"});
+          name == "zstd" || name == "float"
+              ? "build it without SEALIFT_NO_ZSTD"
+              : "'none', 'zstd' and 'float' are built in, and Registry::add_codec adds others"});
   }
   return codec;
 }
