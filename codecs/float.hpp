@@ -24,7 +24,7 @@ class FloatCodec final : public Codec {
     const Recipe recipe = recipe_for(dtype);
     const std::size_t size = write(recipe, out.size());
     const std::size_t width = recipe.shape.width;
-    if (width == 1 || in.size() < 4096 || (size != 0 && size < in.size() / 8) ||
+    if (width < 4 || in.size() < 4096 || (size != 0 && size < in.size() / 8) ||
         !has_few_values(bytes, in.size() / width, width)) {
       return size;
     }

@@ -28,8 +28,9 @@ SEALIFT_TARGET void rotate(Vector& high, Vector& low, unsigned by) {
 
 template <size_t Width>
 SEALIFT_TARGET void split_vectors(const u8* in, size_t size, unsigned rotation, u8* const* planes) {
-  u8* to[Width];
-  std::memcpy(to, planes, sizeof to);
+  u8* to[Width];  // A copy, which no store of bytes can alias.
+#pragma GCC unroll 8
+  for (size_t p = 0; p < Width; ++p) to[p] = planes[p];
   for (size_t i = 0; i < size; i += lanes) {
     Vector rows[Width];
 #pragma GCC unroll 8
@@ -39,7 +40,7 @@ SEALIFT_TARGET void split_vectors(const u8* in, size_t size, unsigned rotation, 
     }
 #pragma GCC unroll 3
     for (size_t round = 1; round < Width; round *= 2) {
-      Vector next[Width];
+      Vector next[Width] = {};
 #pragma GCC unroll 4
       for (size_t p = 0; p < Width / 2; ++p)
         unzip(rows[2 * p], rows[2 * p + 1], next[p], next[p + Width / 2]);
@@ -55,7 +56,8 @@ SEALIFT_TARGET void split_vectors(const u8* in, size_t size, unsigned rotation, 
 template <size_t Width>
 SEALIFT_TARGET void join_vectors(const u8* const* planes, size_t size, unsigned rotation, u8* out) {
   const u8* from[Width];
-  std::memcpy(from, planes, sizeof from);
+#pragma GCC unroll 8
+  for (size_t p = 0; p < Width; ++p) from[p] = planes[p];
   for (size_t i = 0; i < size; i += lanes) {
     Vector rows[Width];
 #pragma GCC unroll 8
@@ -68,7 +70,7 @@ SEALIFT_TARGET void join_vectors(const u8* const* planes, size_t size, unsigned 
     rows[Width - 2] = low;
 #pragma GCC unroll 3
     for (size_t round = 1; round < Width; round *= 2) {
-      Vector next[Width];
+      Vector next[Width] = {};
 #pragma GCC unroll 4
       for (size_t p = 0; p < Width / 2; ++p)
         zip(rows[p], rows[p + Width / 2], next[2 * p], next[2 * p + 1]);

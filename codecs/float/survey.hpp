@@ -73,8 +73,8 @@ class Histogram {
     for (int i = 0; i < 8; ++i) chance = chance * collision_rate >> 16;
     if (chance < 1 << 16 || words == 16) break;
   }
-  if (size < 32 * words) return false;
-  const size_t samples = size < 4096 ? size / 16 : 256;
+  if (size < 64 * words) return false;
+  const size_t samples = size < 16384 ? 16 + size / 64 : 256;
   u16 seen[1024] = {};
   size_t repeats = 0;
   u32 random = 0;
@@ -92,20 +92,20 @@ class Histogram {
   return repeats > samples / 64;
 }
 
-/// Whether most elements that are not zero equal another in a small sample, as in weights that were
-/// quantized. Planes cannot use that.
+/// Whether many elements that are not zero equal another in a small sample, as in weights that were
+/// quantized. Planes cannot use that. For widths from 4.
 [[gnu::cold]] inline bool has_few_values(const u8* elements, size_t size, size_t width) {
-  u64 seen[512] = {};
+  u64 seen[1024] = {};
   size_t fresh = 0;
   size_t repeated = 0;
   for (size_t i = 0; i < 256; ++i) {
-    const u64 value = read<u64>(elements + spread(i, size - 3) * width) << (64 - 8 * width);
+    const u64 value = read<u64>(elements + spread(i, size - 1) * width) << (64 - 8 * width);
     if (value << 1 == 0) continue;
-    u64& slot = seen[(value ^ value >> 32) * golden >> 55];
+    u64& slot = seen[(value ^ value >> 32) * golden >> 54];
     ++(slot == value ? repeated : fresh);
     slot = value;
   }
-  return repeated > fresh && repeated > 32;
+  return 3 * repeated > fresh && repeated > 32;
 }
 
 /// Whether enough elements have the bytes of `value` in their planes to be worth a mask.

@@ -11,7 +11,7 @@ namespace sealift::core::planes {
 enum Tag : u8 { raw = 8, plain_fork = 9, coded_fork = 10, zstd_frame = 11, levelled = 12 };
 
 inline constexpr size_t max_chunk = size_t{1} << 19;
-inline constexpr unsigned max_depth = 32;
+inline constexpr size_t max_depth = 32;
 inline constexpr unsigned max_masks = 2;
 
 /// What the writer and the reader of one codec instance share.

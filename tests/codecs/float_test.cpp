@@ -71,7 +71,8 @@ u64 quantized(Random& random, Dtype, size_t) {
   return (random() % 4 + 1) * golden;
 }
 u64 wide(Random& random, Dtype, size_t) {
-  return random() & random();
+  const u64 bits = random();
+  return bits & random();
 }
 
 constexpr Pattern patterns[] = {noise,    zeros,         counting,  weights,
@@ -275,10 +276,10 @@ TEST_P(FloatCodec, SaysWhatIsMalformed) {
 }
 
 TEST_P(FloatCodec, HasRoomForTheDeepestForksAndRefusesMore) {
-  const auto chain = [](unsigned depth) {
+  const auto chain = [](size_t depth) {
     // Each bitmap is itself a fork, of half zeros and half ones, that gives all ones.
     Bytes stored{0};
-    for (unsigned i = 0; i < depth; ++i) {
+    for (size_t i = 0; i < depth; ++i) {
       stored.insert(stored.end(), {coded_fork, plain_fork});
       stored.insert(stored.end(), max_chunk / 64, 0x55);
       stored.insert(stored.end(), {0, 0xFF, 0, 0xFF});
