@@ -21,6 +21,7 @@ endfunction()
 sealift_add_tests(
   sealift_core_tests
   checkpoint/checkpointer_test.cpp
+  codecs/float_test.cpp
   format/format_test.cpp
   graph/tensor_set_test.cpp
   io/file_test.cpp
