@@ -40,7 +40,7 @@ SEALIFT_TARGET void split_vectors(const u8* in, size_t size, unsigned rotation, 
     }
 #pragma GCC unroll 3
     for (size_t round = 1; round < Width; round *= 2) {
-      Vector next[Width] = {};
+      Vector next[Width];
 #pragma GCC unroll 4
       for (size_t p = 0; p < Width / 2; ++p)
         unzip(rows[2 * p], rows[2 * p + 1], next[p], next[p + Width / 2]);
@@ -70,7 +70,7 @@ SEALIFT_TARGET void join_vectors(const u8* const* planes, size_t size, unsigned 
     rows[Width - 2] = low;
 #pragma GCC unroll 3
     for (size_t round = 1; round < Width; round *= 2) {
-      Vector next[Width] = {};
+      Vector next[Width];
 #pragma GCC unroll 4
       for (size_t p = 0; p < Width / 2; ++p)
         zip(rows[p], rows[p + Width / 2], next[2 * p], next[2 * p + 1]);

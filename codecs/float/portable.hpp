@@ -36,12 +36,16 @@ SEALIFT_TARGET void zip(Vector even, Vector odd, Vector& first, Vector& second) 
 }
 
 SEALIFT_TARGET void unzip(Vector first, Vector second, Vector& even, Vector& odd) {
-  for (int i = 0; i < 8; ++i) {
-    even[i] = first[2 * i];
-    odd[i] = first[2 * i + 1];
-    even[8 + i] = second[2 * i];
-    odd[8 + i] = second[2 * i + 1];
+  const auto low = Pairs(first);
+  const auto high = Pairs(second);
+  u8 bytes[32];
+  for (int i = 0; i < 16; ++i) {
+    const u16 pair = i < 8 ? low[i] : high[i - 8];
+    bytes[i] = static_cast<u8>(pair);
+    bytes[16 + i] = static_cast<u8>(pair >> 8);
   }
+  even = read<Vector>(bytes);
+  odd = read<Vector>(bytes + 16);
 }
 
 SEALIFT_TARGET Mask above(Vector bytes, Vector limits) {
