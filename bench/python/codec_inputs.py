@@ -47,6 +47,7 @@ def adam_state(name: str) -> State:
     import transformers
 
     transformers.logging.set_verbosity_error()
+    transformers.logging.disable_progress_bar()
     torch.manual_seed(0)
     model = transformers.AutoModelForCausalLM.from_pretrained(name)
     text = " ".join(topics.values())[:30_000]

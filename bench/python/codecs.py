@@ -193,6 +193,8 @@ def main() -> None:
         state = sample(make(), options.megabytes * 1e6 or math.inf)
         if not state:
             raise SystemExit(f"{name} has no tensor that fits; raise --megabytes")
+        gc.collect()
+        gc.freeze()  # Or the collection before each timing takes longer than the work.
         label = f"{name}, {sum(tensor.nbytes for tensor in state.values()) / 1e6:.0f} MB"
         for threads in sorted({1, len(cpus)}):
             os.sched_setaffinity(0, cpus[:threads])  # sealift follows the mask.
