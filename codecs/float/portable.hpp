@@ -27,12 +27,13 @@ struct Lookup {
 
 /// Interleaves the bytes of two vectors.
 SEALIFT_TARGET void zip(Vector even, Vector odd, Vector& first, Vector& second) {
-  for (int i = 0; i < 8; ++i) {
-    first[2 * i] = even[i];
-    first[2 * i + 1] = odd[i];
-    second[2 * i] = even[8 + i];
-    second[2 * i + 1] = odd[8 + i];
+  u8 bytes[32];
+  for (size_t i = 0; i < 16; ++i) {
+    bytes[2 * i] = even[i];
+    bytes[2 * i + 1] = odd[i];
   }
+  first = read<Vector>(bytes);
+  second = read<Vector>(bytes + 16);
 }
 
 SEALIFT_TARGET void unzip(Vector first, Vector second, Vector& even, Vector& odd) {
