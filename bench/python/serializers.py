@@ -17,12 +17,12 @@ from typing import Any, NamedTuple
 import cloudpickle
 import safetensors.torch
 import torch
-from codec_inputs import INPUTS as PRETRAINED
-from codec_inputs import State, read_checkpoint
 from distributed import protocol as dask
 
 import sealift
 from cases import MLP, sync, write_bare
+from codec_inputs import INPUTS as PRETRAINED
+from codec_inputs import State, read_checkpoint
 from run import medians, seconds
 
 HEADER = """\
