@@ -50,6 +50,14 @@ SEALIFT_COLD void huge_pages_hint([[maybe_unused]] void* data, [[maybe_unused]] 
 #endif
 }
 
+/// For memory that is about to be written: one call costs less than a fault for each small page.
+inline void populate_hint([[maybe_unused]] void* data, [[maybe_unused]] std::size_t size) {
+#ifdef MADV_POPULATE_WRITE
+  const std::size_t before = reinterpret_cast<std::uintptr_t>(data) % page_size();
+  ::madvise(static_cast<char*>(data) - before, before + size, MADV_POPULATE_WRITE);
+#endif
+}
+
 inline void unmap(void* data, std::size_t size) {
   if (size != 0) ::munmap(data, size);
 }

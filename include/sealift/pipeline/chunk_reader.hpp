@@ -153,6 +153,9 @@ class ChunkReader : Pinned {
           const Jobs wanted = left.first(run_length(left));
           left = left.from(wanted.size());
           const Jobs run = wanted[0].device ? stage(wanted, scratch) : wanted;
+          const u32 size = layout.chunks[run[0].chunk].size;
+          if (run[0].to && !run[0].adopted && !wanted[0].device && size >= large_buffer)
+            system::populate_hint(run[0].to, size);
           const std::byte* stored = nullptr;
           const auto bring = [&] { stored = fetch(run, in_order, scratch); };
           if (!in_order) bring();
