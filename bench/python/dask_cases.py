@@ -19,7 +19,7 @@ from cases import Contest, case, transformer
 def client(with_sealift: bool) -> distributed.Client:
     warnings.filterwarnings("ignore", "Sending large graph")
     options = {"n_workers": 1, "threads_per_worker": 1, "memory_limit": None, "silence_logs": 50}
-    made = distributed.Client(host="127.0.0.1", dashboard_address=None, **options)
+    made = distributed.Client(host="127.0.0.1", dashboard_address="127.0.0.1:0", **options)
     multiprocessing.util.Finalize(None, made.close, exitpriority=1)
     if with_sealift:
         sealift.dask.enable(made)

@@ -133,7 +133,7 @@ def cold_seconds(load: Callable[[], object], path: Path) -> float:
 def problem_with(serializer: Serializer, state: State, path: Path) -> str | None:
     try:
         save(serializer, state, path)
-    except TypeError:
+    except (TypeError, RuntimeError):
         return "refuses it"
     loaded = serializer.load(path)
     return None if all(torch.equal(loaded[name], state[name]) for name in state) else "changes it"

@@ -43,6 +43,8 @@ class Reducer:
             return Plan(Way.ASK, name, self._class)
         if kind is types.FunctionType:
             return Plan(Way.ASK, name, self._function)
+        if kind in _standard.ASKS:
+            return Plan(Way.ASK, name, _standard.ASKS[kind])
         packages = {str(cls.__module__).partition(".")[0] for cls in kind.__mro__}
         if "torch" in packages:
             from ._torch.plans import plan_for

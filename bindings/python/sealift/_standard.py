@@ -103,10 +103,10 @@ def _from_cloudpickle(reducer: Any) -> Ask:
     return lambda value: Reduced(reducer(value))
 
 
-_ASKS: dict[Any, Ask] = {
+ASKS: dict[Any, Ask] = {
     kind: _from_cloudpickle(reducer)
     for kind, reducer in cloudpickle.Pickler._dispatch_table.items()
-    if kind is not types.ModuleType
+    if kind not in (types.ModuleType, io.TextIOWrapper)
 } | {
     types.CellType: _cell,
     types.CodeType: lambda code: facts(code).form,
@@ -130,4 +130,4 @@ def ask_for(kind: type) -> Ask | None:
         return _enum_member
     if issubclass(kind, pathlib.PurePath) and kind.__module__.startswith("pathlib"):
         return lambda path: Reduced((kind, (str(path),)), str(path))
-    return _file if issubclass(kind, _FILES) else _ASKS.get(kind)
+    return _file if issubclass(kind, _FILES) else None

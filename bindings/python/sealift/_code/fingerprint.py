@@ -155,8 +155,9 @@ class _Outline:
 
     def _add_class(self, cls: type, scopes: Scopes) -> None:
         body = classes.Body(cls, scopes)
-        self.code.add((type(cls), cls.__bases__, generated.shape(cls)))
-        self.code.add(tuple(getattr(cls, "__dataclass_fields__", ())))
+        fields = getattr(cls, "__dataclass_fields__", ())
+        for part in (type(cls), *cls.__bases__, *generated.shape(cls), *fields):
+            self.code.add(part)
         self.data.add(generated.details(cls, body.screened))
         for name, value in sorted(classes.attributes(cls).items()):
             # Libraries keep counters and caches in private attributes.
@@ -175,7 +176,8 @@ class _Outline:
         for value in closure_values(function):
             self.has_mutable_globals |= type(value) in (list, dict, set) and isinstance(home, Scope)
             self._add("closure", value)
-        self.data.add(vars(function))
+        if vars(function):
+            self.data.add(vars(function))
         self._add_globals(function, scopes)
         return facts(function.__code__) if isinstance(home, Scope) else None
 

@@ -11,10 +11,12 @@ from typing import Any
 
 import cloudpickle
 
-from .. import _builders, _core
+from .. import _builders
 from .._forms import Imported
 
 _TYPES = {kind: name for name, kind in vars(types).items() if isinstance(kind, type)}
+_by_value = cloudpickle.list_registry_pickle_by_value
+_judged: dict[str, tuple[types.ModuleType, bool]] = {}
 
 
 def is_installed(name: str) -> bool:
@@ -22,10 +24,16 @@ def is_installed(name: str) -> bool:
     module = sys.modules.get(name)
     if module is None or name in ("__main__", "__mp_main__"):
         return False
-    for wanted in cloudpickle.list_registry_pickle_by_value():
+    for wanted in _by_value():
         if f"{name}.".startswith(f"{wanted}."):
             return False
-    names = getattr(module, "__dict__", {})
+    known = _judged.get(name)
+    if known is None or known[0] is not module:
+        known = _judged[name] = module, _judge(name, getattr(module, "__dict__", {}))
+    return known[1]
+
+
+def _judge(name: str, names: dict[str, Any]) -> bool:
     file = names.get("__file__")
     if isinstance(file, str):
         return _is_installed_file(name, file)
@@ -40,7 +48,6 @@ def is_installed_module(module: types.ModuleType) -> bool:
     return sys.modules.get(name) is module and is_installed(name)
 
 
-@functools.cache
 def _is_installed_file(module: str, file: str) -> bool:
     package, path = module.partition(".")[0], Path(file)
     if package == _builders.PACKAGE or path.suffix in (".so", ".pyd"):
@@ -53,6 +60,7 @@ def _is_installed_file(module: str, file: str) -> bool:
     return any(path.is_relative_to(home) for home in homes)
 
 
+@functools.cache
 def _install_roots(package: str) -> list[Path]:
     """Where `pip install --target` or `pip install --editable` may have put a package."""
     import importlib.metadata  # Slow to import, and seldom needed.
@@ -116,7 +124,7 @@ def by_name(value: Any) -> Imported | None:
     module = getattr(value, "__module__", None)
     if isinstance(module, str) and is_installed(module):
         if _builders.is_builder(module, value.__name__):
-            return Imported(_builders.PACKAGE, value.__name__, _core.VERSION)
+            return imported(_builders.PACKAGE, value.__name__)
         # The standard library moves things between its private modules.
         package = module.partition(".")[0]
         for home in (package, module) if package in sys.stdlib_module_names else (module,):

@@ -105,10 +105,13 @@ class Scopes:
 
     def home(self, function: types.FunctionType) -> Scope | types.ModuleType:
         """A closure from an installed package goes on using that package's own globals."""
-        module = sys.modules.get(function.__globals__.get("__name__", ""))
-        if module and vars(module) is function.__globals__ and is_installed_module(module):
+        names = function.__globals__
+        if id(names) in self._scopes:
+            return self._scopes[id(names)]
+        module = sys.modules.get(names.get("__name__", ""))
+        if module and vars(module) is names and is_installed_module(module):
             return module
-        return self.of(function.__globals__)
+        return self.of(names)
 
     def bindings(self, owner: types.FunctionType | types.ModuleType) -> Bindings:
         if owner not in self._bindings:
