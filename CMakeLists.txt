@@ -27,7 +27,7 @@ target_compile_features(sealift INTERFACE cxx_std_20)
 target_include_directories(sealift INTERFACE $<BUILD_INTERFACE:${PROJECT_SOURCE_DIR}/include>)
 target_link_libraries(sealift INTERFACE
   sealift_dependency::flatbuffers sealift_dependency::xxhash sealift_dependency::boost_pfr
-  Threads::Threads)
+  sealift_dependency::json Threads::Threads)
 if(SEALIFT_WITH_ZSTD)
   target_link_libraries(sealift INTERFACE sealift_dependency::zstd)
 else()

@@ -5,6 +5,7 @@ dependencies:
   # The library
   - flatbuffers
   - libboost-headers>=1.84
+  - nlohmann_json
   - xxhash
   - zstd
   - libtorch=2.13

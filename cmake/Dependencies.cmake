@@ -4,7 +4,7 @@
 include(FetchContent)
 list(APPEND CMAKE_MODULE_PATH ${CMAKE_CURRENT_LIST_DIR})
 
-set(sealift_dependencies flatbuffers xxhash)
+set(sealift_dependencies flatbuffers xxhash json)
 if(SEALIFT_WITH_ZSTD)
   list(APPEND sealift_dependencies zstd)
 endif()
@@ -46,6 +46,9 @@ sealift_fetch_if_missing(flatbuffers include
 sealift_fetch_if_missing(xxhash .
   https://github.com/Cyan4973/xxHash/archive/v0.8.3.tar.gz
   aae608dfe8213dfd05d909a57718ef82f30722c392344583d3f39050c7f29a80)
+sealift_fetch_if_missing(json single_include
+  https://github.com/nlohmann/json/archive/v3.12.0.tar.gz
+  4b92eb0c06d10683f7447ce9406cb97cd4b453be18d7279320f7b2f025c10187)
 if(NOT SEALIFT_WHEEL)
   sealift_fetch_if_missing(boost_pfr include
     https://github.com/boostorg/pfr/archive/refs/tags/2.2.0.tar.gz

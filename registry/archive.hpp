@@ -1,12 +1,24 @@
 #pragma once
 
 #include <sealift/registry/host_tensor.hpp>
-#include <sealift/registry/read.hpp>
+#include <sealift/registry/restore.hpp>
+#include <sealift/safetensors/open.hpp>
 #include <string>
 #include <unordered_map>
 #include <vector>
 
 namespace sealift {
+
+template <class Target>
+  requires true
+struct core::RestoreInput<Target> {
+  static std::unique_ptr<Source> open(const Path& path, const ReadOptions& options) {
+    return open_weights(path.string(), options.mmap, options.at);
+  }
+  static std::unique_ptr<Source> open(std::unique_ptr<Source> source, const ReadOptions& options) {
+    return open_weights(std::move(source), options.at);
+  }
+};
 
 struct TensorInfo {
   std::string name;
@@ -15,14 +27,14 @@ struct TensorInfo {
 };
 
 /// An open file whose tensors can be listed and read one by one, without its classes and without
-/// reading the rest. For one thread at a time.
+/// reading the rest. It may be a safetensors file. For one thread at a time.
 class Archive : core::Pinned {
  public:
   explicit Archive(const Path& path, const ReadOptions& options = {}) try
       : path_(path),
         options_(options),
-        file_(path.string().c_str(), options.mmap),
-        decoder_(file_, core::decode_options(options)) {
+        file_(core::open_weights(path.string(), options.mmap, options.at)),
+        decoder_(*file_, core::decode_options(options)) {
     decoder_.open_neutral();
     decoder_.finish_stream();
     root_ = core::find_part(decoder_.graph(), options.at);
@@ -77,7 +89,7 @@ class Archive : core::Pinned {
 
   Path path_;
   ReadOptions options_;
-  core::FileSource file_;
+  std::unique_ptr<core::Source> file_;
   core::Decoder decoder_;
   core::Value root_;
   std::vector<TensorInfo> tensors_;

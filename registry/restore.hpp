@@ -45,6 +45,19 @@ SEALIFT_COLD RestoreReport restore_message(Source& source, const ReadOptions& op
   return std::move(restorer.report);
 }
 
+/// How restore() opens its input. archive.hpp, which comes with every kind of tensor, specializes
+/// this to take safetensors too, so that other programs need no JSON parser.
+template <class Target>
+struct RestoreInput {
+  static std::unique_ptr<Source> open(const Path& path, const ReadOptions& options) {
+    return std::make_unique<FileSource>(path.string().c_str(), options.mmap);
+  }
+  static std::unique_ptr<Source> open(std::unique_ptr<Source> source,
+                                      const ReadOptions& /*options*/) {
+    return source;
+  }
+};
+
 template <class Target>
 auto restoring(Target& target) {
   return [&target](Restorer& restorer, Value root) { restorer.restore(root, target); };
@@ -57,8 +70,8 @@ auto restoring(Target& target) {
 template <class Target>
 RestoreReport restore(Target&& target, const Path& path, const ReadOptions& options = {}) {
   try {
-    core::FileSource file(path.string().c_str(), options.mmap);
-    return core::restore_message(file, options, core::restoring(target));
+    const auto file = core::RestoreInput<Target>::open(path, options);
+    return core::restore_message(*file, options, core::restoring(target));
   } catch (...) {
     core::rethrow_as_error({"cannot restore from '", path.string(), "': "});
   }
@@ -70,8 +83,9 @@ template <class Target, class From>
   requires(!std::is_convertible_v<From, Path>)
 RestoreReport restore(Target&& target, From&& from, const ReadOptions& options = {}) {
   try {
-    return core::restore_message(*core::open_input(std::forward<From>(from)), options,
-                                 core::restoring(target));
+    const auto source =
+        core::RestoreInput<Target>::open(core::open_input(std::forward<From>(from)), options);
+    return core::restore_message(*source, options, core::restoring(target));
   } catch (...) {
     core::rethrow_as_error({"cannot restore: "});
   }

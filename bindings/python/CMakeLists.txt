@@ -6,7 +6,8 @@ set_target_properties(sealift_python PROPERTIES OUTPUT_NAME _core)
 target_compile_features(sealift_python PRIVATE cxx_std_20)
 target_include_directories(sealift_python PRIVATE ${PROJECT_SOURCE_DIR}/include)
 target_link_libraries(sealift_python PRIVATE
-  sealift_dependency::flatbuffers sealift_dependency::xxhash Threads::Threads ${CMAKE_DL_LIBS})
+  sealift_dependency::flatbuffers sealift_dependency::xxhash sealift_dependency::json
+  Threads::Threads ${CMAKE_DL_LIBS})
 if(SEALIFT_WITH_ZSTD)
   target_link_libraries(sealift_python PRIVATE sealift_dependency::zstd)
 else()

@@ -50,7 +50,7 @@ if(TARGET sealift::cuda)
     -DWITH_CUDA=ON -DCUDAToolkit_ROOT=${CUDAToolkit_BIN_DIR}/..)
 endif()
 
-foreach(name flatbuffers xxhash boost_pfr boost_preprocessor)
+foreach(name flatbuffers xxhash json boost_pfr boost_preprocessor)
   get_target_property(${name}_dir sealift_dependency::${name} INTERFACE_INCLUDE_DIRECTORIES)
   list(APPEND same_headers -DSEALIFT_${name}_INCLUDE_DIR=${${name}_dir})
 endforeach()

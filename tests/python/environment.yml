@@ -5,8 +5,10 @@ dependencies:
   - cloudpickle
   - python=3.10
   # To build the package
+  - cli11
   - flatbuffers
   - nanobind=2
+  - nlohmann_json
   - pip
   - scikit-build-core
   - xxhash

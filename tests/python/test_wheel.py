@@ -16,6 +16,7 @@ PACKAGE = ROOT / "bindings/python/sealift"
 EXTENSION = "_core" + sysconfig.get_config_var("EXT_SUFFIX")
 DEBIAN_FILES = {
     "libflatbuffers-dev": Path("/usr/include/flatbuffers/flatbuffers.h"),
+    "nlohmann-json3-dev": Path("/usr/include/nlohmann/json.hpp"),
     "libxxhash-dev": Path("/usr/include/xxhash.h"),
     "libzstd-dev": Path("/usr/lib", sysconfig.get_config_var("MULTIARCH"), "libzstd.a"),
 }
@@ -71,6 +72,7 @@ def test_builds_against_debians_libraries_without_boost_or_libtorch(wheel):
     cache = (wheel.parent / "cmake/CMakeCache.txt").read_text()
     assert dict(re.findall(r"^SEALIFT_(\w+):(?:FILE)?PATH=(.*)", cache, re.M)) == {
         "flatbuffers_INCLUDE_DIR": "/usr/include",
+        "json_INCLUDE_DIR": "/usr/include",
         "xxhash_INCLUDE_DIR": "/usr/include",
         "zstd_INCLUDE_DIR": "/usr/include",
         "zstd_LIBRARY": str(DEBIAN_FILES["libzstd-dev"]),

@@ -144,7 +144,9 @@ NB_MODULE(_core, module) {
       .def("of_generator",
            [](Placement& self, std::string_view name) { return self.of_generator(name).str(); });
   nb::class_<OpenedMessage>(module, "Message")
-      .def(nb::init<const nb::object&, bool, bool, u64, nb::object>())
+      .def(nb::init<const nb::object&, std::optional<std::string_view>, bool, bool, u64,
+                    nb::object>(),
+           nb::arg(), nb::arg().none(), nb::arg(), nb::arg(), nb::arg(), nb::arg())
       .def("load", &OpenedMessage::load)
       .def("verify", &OpenedMessage::verify)
       .def("build", &OpenedMessage::build)

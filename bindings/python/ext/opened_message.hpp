@@ -1,6 +1,7 @@
 #pragma once
 
 #include <sealift/graph/names.hpp>
+#include <sealift/safetensors/open.hpp>
 
 #include "object_builder.hpp"
 #include "streams.hpp"
@@ -10,10 +11,11 @@ namespace sealift::python {
 /// A message as Python sees it. A part of it is a pair of a tag and a word.
 class OpenedMessage : Pinned {
  public:
-  /// `from` is a path as bytes, a list of memoryviews, or a file's readinto method.
-  OpenedMessage(const nb::object& from, bool zero_copy, bool verify, u64 max_bytes,
-                nb::object policy)
-      : frames_(from), source_(open(from, zero_copy)) {
+  /// `from` is a path as bytes, a list of memoryviews, or a file's readinto method. For a
+  /// reader of the weights `at` some name, it may also be safetensors.
+  OpenedMessage(const nb::object& from, std::optional<std::string_view> at, bool zero_copy,
+                bool verify, u64 max_bytes, nb::object policy)
+      : frames_(from), source_(open(from, at, zero_copy)) {
     // Python's files are called from one thread, which Ctrl-C can reach.
     const DecodeOptions options{nullptr, verify, source_->is_stream() ? 1U : 0U, max_bytes};
     {
@@ -106,11 +108,19 @@ class OpenedMessage : Pinned {
  private:
   const Graph& graph() const { return decoder_->graph(); }
 
-  static std::unique_ptr<Source> open(const nb::object& from, bool zero_copy) {
+  static std::unique_ptr<Source> open(const nb::object& from, std::optional<std::string_view> at,
+                                      bool zero_copy) {
     if (PyBytes_Check(from.ptr())) {
+      const char* path = PyBytes_AS_STRING(from.ptr());
       const BulkWork work;
-      return std::make_unique<FileSource>(PyBytes_AS_STRING(from.ptr()), zero_copy);
+      return at ? open_weights(path, zero_copy, *at)
+                : std::make_unique<FileSource>(path, zero_copy);
     }
+    std::unique_ptr<Source> source = open_object(from, zero_copy);
+    return at ? open_weights(std::move(source), *at) : std::move(source);
+  }
+
+  static std::unique_ptr<Source> open_object(const nb::object& from, bool zero_copy) {
     if (!PyList_Check(from.ptr())) return std::make_unique<FileObjectSource>(from);
     auto source = std::make_unique<FrameSource>();
     for (const nb::handle frame : from) {

@@ -57,6 +57,7 @@ class Message:
     def __init__(
         self,
         source: bytes | list[memoryview] | Callable[[memoryview], int],
+        at: str | None,
         zero_copy: bool,
         verify: bool,
         max_bytes: int,

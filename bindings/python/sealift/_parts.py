@@ -162,7 +162,8 @@ def load_state_dict(
     """Returns the tensors of any message by their dotted names. It needs none of the message's
     classes and runs none of its code. For a module, that is its `state_dict()`.
 
-    `source` is a path, a binary file, bytes or frames. `at` picks a part, such as "model".
+    `source` is a path, a binary file, bytes or frames, with a message or safetensors. `at` picks
+    a part, such as "model".
     """
 
     def work(message: _core.Message) -> dict[str, Any]:
@@ -179,4 +180,5 @@ def load_state_dict(
         zero_copy,
         verify,
         max_bytes,
+        at,
     )

@@ -20,14 +20,20 @@ def read(
     zero_copy: bool,
     verify: bool,
     max_bytes: int,
+    at: str | None = None,
     verb: str = "load",
 ) -> T:
-    """Opens a message and runs `work` on it. Every failure becomes an Error that says where."""
+    """Opens a message and runs `work` on it. Every failure becomes an Error that says where.
+
+    `at` is the part that a reader of weights wants, and None for a reader of the whole object.
+    """
     message = None
     try:
         if not isinstance(max_bytes, int) or not 0 <= max_bytes < 1 << 64:
             raise Error(f"max_bytes must be a number of bytes, or 0, but is {max_bytes!r}")
-        message = _core.Message(as_source(given), bool(zero_copy), bool(verify), max_bytes, policy)
+        message = _core.Message(
+            as_source(given), at, bool(zero_copy), bool(verify), max_bytes, policy
+        )
         policy.assembler.torch_version = message.note("torch")
         policy.assembler.is_from_python = bool(message.note("python"))
         policy.shares_globals = bool(message.note("assigns_globals"))
@@ -35,7 +41,7 @@ def read(
     except Exception as error:
         context = f"cannot {verb} {_files.label(given)}"
         if message and isinstance(error, Refusal):
-            raise in_context(error.explain(message, work is _core.Message.load), context) from None
+            raise in_context(error.explain(message, at is None), context) from None
         if message and (place := message.name_of(None)):
             context += f": at {printable(place)}"
         raise in_context(error, context) from error

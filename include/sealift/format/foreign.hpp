@@ -5,6 +5,14 @@
 
 namespace sealift::core {
 
+inline constexpr std::size_t safetensors_signature_size = 9;
+
+/// Such a file starts with the size of a JSON object, and then that object.
+inline bool is_safetensors(std::string_view start) {
+  return start.size() >= safetensors_signature_size && start[8] == '{' && start[6] == 0 &&
+         start[7] == 0;
+}
+
 /// Says what an input that is not a message is, judging by its first bytes, and what to do.
 SEALIFT_COLD const char* describe_foreign(std::string_view start) {
   struct Signature {
@@ -32,8 +40,9 @@ SEALIFT_COLD const char* describe_foreign(std::string_view start) {
   for (const Signature& signature : signatures) {
     if (start.starts_with(signature.start)) return signature.description;
   }
-  if (start.size() > 8 && start[8] == '{' && start[6] == 0 && start[7] == 0) {
-    return "a safetensors file; open it with safetensors and save it with sealift";
+  if (is_safetensors(start)) {
+    return "a safetensors file, which has only tensors; read it with restore, load_state_dict "
+           "(Python) or Archive (C++), or run `sealift convert`";
   }
   const auto first = start.find_first_not_of(" \t\r\n\xef\xbb\xbf");
   if (first != std::string_view::npos && start[first] == '<') {

@@ -66,9 +66,13 @@ class Layout {
   void place(std::size_t i) { chunks[i].offset = i == 0 ? sizeof(Preamble) : end_of(i - 1); }
 
   u64 index_size() const { return index.size() * sizeof(ChunkHeader); }
-  u64 index_hash() const { return hash(index.data(), index_size()); }
   /// The index and its hash.
   u64 trailer_size() const { return index_size() + sizeof(u64); }
+  SEALIFT_COLD void write_trailer(std::byte* out) const {
+    const u64 index_hash = hash(index.data(), index_size());
+    std::memcpy(out, index.data(), index_size());
+    std::memcpy(out + index_size(), &index_hash, sizeof index_hash);
+  }
   /// The message's size if no chunk shrinks.
   u64 size_bound() const { return end_ + trailer_size(); }
 

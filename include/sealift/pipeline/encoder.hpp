@@ -52,7 +52,7 @@ class Encoder : Pinned {
       });
     });
     Table<std::byte> trailer;
-    write_trailer(trailer.extend(layout_.trailer_size()));
+    layout_.write_trailer(trailer.extend(layout_.trailer_size()));
     sink.lend({trailer.data(), trailer.size()});
     sink.flush();
     u64 size = sizeof preamble_ + trailer.size();
@@ -197,7 +197,7 @@ class Encoder : Pinned {
         render(tasks_[i], out + tasks_[i].rendered_offset, coder);
       });
     });
-    write_trailer(out + rendered_size_);
+    layout_.write_trailer(out + rendered_size_);
   }
 
   /// Writes what the task doesn't borrow to `out`, and enters its chunks in the index.
@@ -265,12 +265,6 @@ class Encoder : Pinned {
       pending = last.padding;
     }
     if (pending + extra != 0) take({rendered, pending + extra}, nullptr);
-  }
-
-  SEALIFT_COLD void write_trailer(std::byte* out) const {
-    const u64 index_hash = layout_.index_hash();
-    std::memcpy(out, layout_.index.data(), layout_.index_size());
-    std::memcpy(out + layout_.index_size(), &index_hash, sizeof index_hash);
   }
 
   const Builder& builder_;

@@ -26,7 +26,9 @@ def restore(
 ) -> RestoreReport:
     """Puts saved state into a live model, or a dict of model, optimizer, scheduler and values.
 
-    `source` is a path, a binary file, bytes or frames; `at` picks a part of it, such as "model".
+    `source` is a path, a binary file, bytes or frames, with a message or safetensors; `at` picks a
+    part of it, such as "model".
+
     If anything doesn't fit, one error lists it all and the target is unchanged. With
     `strict=False` the rest is restored, and the report has that list. The target stays on its
     devices; `device`, `allow` and `trusted` apply to what is made anew.
@@ -47,4 +49,4 @@ def restore(
     # A file is mapped, so that a model's weights are never in memory twice.
     mapped = _files.is_path(source)
     policy = Policy(allow, trusted, device, data_only=True)
-    return read(source, _files.any_source, work, policy, mapped, verify, 0, "restore from")
+    return read(source, _files.any_source, work, policy, mapped, verify, 0, at, "restore from")

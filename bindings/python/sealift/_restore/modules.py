@@ -59,6 +59,7 @@ class ModulePlan:
         if any(tensors.is_meta(one) or tensors.is_lazy(one) for one in self._live.values()):
             self._hooked = set()  # Giving those memory could not be undone after a trial.
         self.saved_modules: dict[str, Part] = {}
+        self._aliases: set[str] = set()
         self._doubts = RestoreReport()
         self._doubtful_shapes: dict[str, str] = {}
 
@@ -107,9 +108,13 @@ class ModulePlan:
 
     def check(self) -> None:
         plan, state = self._plan, self._state
-        for name in self._live:
+        # A tied tensor needs only one of its names, which is all that a safetensors file has.
+        found = {id(one) for name, one in self._live.items() if name in state}
+        for name, live in self._live.items():
             is_optional = name.endswith("num_batches_tracked") and not state._metadata
-            if name not in state and not is_optional:
+            if isinstance(live, torch.Tensor) and id(live) in found and name not in state:
+                self._aliases.add(name)
+            elif name not in state and not is_optional:
                 self._report_for(name).missing.append(join(self._name, name))
         first_names: dict[int, str] = {}
         for name, saved in list(state.items()):
@@ -210,4 +215,8 @@ class ModulePlan:
         for found, listed in zip(
             outcome, (plan.report.missing, plan.report.unexpected), strict=True
         ):
-            listed += [join(self._name, name) for name in found if self._may_be_rewritten(name)]
+            listed += [
+                join(self._name, name)
+                for name in found
+                if self._may_be_rewritten(name) and name not in self._aliases
+            ]
