@@ -119,10 +119,7 @@ class CheckpointFolder {
     sync(folder.parent_path());
   }
 
-  static void sync(const std::filesystem::path& folder) {
-    const system::OwnedFd opened(system::open(folder.c_str(), O_RDONLY | O_DIRECTORY));
-    if (opened.valid()) system::sync(opened.get());
-  }
+  static void sync(const std::filesystem::path& folder) { system::sync_folder(folder.c_str()); }
 
   static void check(const std::error_code& error, const char* doing, const std::string& path) {
     if (error) system::fail_call(text({doing, " '", path, "' failed"}).c_str(), error.value());

@@ -62,9 +62,7 @@ class AtomicFile final : public Sink {
     if (draft_.empty()) take_draft_name(0);
     system::rename(draft_.c_str(), path_.c_str());
     draft_.clear();
-    // A folder that may be written but not read cannot be synced.
-    const system::OwnedFd folder(system::open(folder_.c_str(), O_RDONLY | O_DIRECTORY));
-    if (folder.valid()) system::sync(folder.get());
+    system::sync_folder(folder_.c_str());
   }
 
  private:

@@ -314,6 +314,13 @@ SEALIFT_COLD void sync(int fd) {
   }
 }
 
+/// A folder that may be written but not read cannot be synced.
+SEALIFT_COLD void sync_folder(const char* path) {
+  const OwnedFd folder(open(path, O_RDONLY | O_DIRECTORY));
+  if (folder.valid()) return sync(folder.get());
+  if (errno != EACCES && errno != EPERM) fail_call("flushing the folder failed");
+}
+
 // Names
 
 /// False if nothing is there.
