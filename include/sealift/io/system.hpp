@@ -335,6 +335,7 @@ SEALIFT_COLD void follow_links(std::string& path) {
   char target[PATH_MAX];
   for (int hops = 0; hops < 64; ++hops) {
     const ssize_t size = ::readlink(path.c_str(), target, sizeof target);
+    if (size < 0 && errno != EINVAL && errno != ENOENT) fail_call("following the link failed");
     if (size <= 0) return;
     path.erase(target[0] == '/' ? 0 : path.rfind('/') + 1);
     path.append(target, static_cast<std::size_t>(size));
