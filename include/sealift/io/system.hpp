@@ -373,7 +373,9 @@ inline Locked try_lock(int fd) {
 SEALIFT_COLD bool is_named(int fd, const char* path) {
   const Status held = status_of(fd);
   Status named{};
-  return ::lstat(path, &named) == 0 && named.st_dev == held.st_dev && named.st_ino == held.st_ino;
+  if (::lstat(path, &named) == 0) return named.st_dev == held.st_dev && named.st_ino == held.st_ino;
+  if (errno != ENOENT && errno != ESTALE) fail_call("looking up the path failed");
+  return false;
 }
 
 inline bool remove(const char* path) {
