@@ -394,8 +394,11 @@ SEALIFT_COLD void copy_permissions([[maybe_unused]] const char* path, const Stat
   const char* const key = "system.posix_acl_access";
   char list[4096];
   const ssize_t size = ::getxattr(path, key, list, sizeof list);
-  if (size > 0) ::fsetxattr(fd, key, list, static_cast<std::size_t>(size), 0);
-  if (size <= 0) ::fremovexattr(fd, key);
+  const auto has_none = [] { return errno == ENODATA || errno == ENOTSUP; };
+  const bool same_list =
+      size > 0 ? ::fsetxattr(fd, key, list, static_cast<std::size_t>(size), 0) == 0
+               : (size == 0 || has_none()) && (::fremovexattr(fd, key) == 0 || has_none());
+  if (!same_list) return;  // Under another list, the old mode would let other people in.
 #endif
   // Another group gets no more than everyone had.
   const mode_t group = same_group ? old.st_mode & 070 : (old.st_mode & 07) << 3;
