@@ -206,6 +206,10 @@ class Decoder : Pinned {
     if (size < sizeof(u64) || size > max_manifest_size) {
       fail(ErrorKind::damaged, {"the message declares an impossible manifest of ", size, " bytes"});
     }
+    if ((chunks_.is_coded() ? chunk_count(size) * sizeof(ChunkHeader) : size) > source_.size()) {
+      fail(ErrorKind::damaged,
+           {"the message is cut short after ", source_.size(), " bytes, in the manifest"});
+    }
     budget_.charge(size);
     manifest_ = allocate(size);
     chunks_.layout.add(no_index, size);
