@@ -131,7 +131,10 @@ class Items : Pinned {
  public:
   SEALIFT_OUTLINE Items(Reader& reader, Value value)
       : reader_(reader), outer_row_(reader.row_), node_(find(reader, value)), size_(node_.count) {
-    if (node_.kind == Kind::packed) size_ = reader.graph().buffers[buffer()].size / row_size();
+    if (is_packed()) {
+      reader.decoder().await(buffer());
+      size_ = reader.graph().buffers[buffer()].size / row_size();
+    }
     reader.spend(node_.count);
   }
   ~Items() { reader_.row_ = outer_row_; }

@@ -142,6 +142,7 @@ struct Adapter<std::string> {
   SEALIFT_COLD static std::string read_long(Reader& reader, Value value) {
     const u32 buffer = reader.graph().child(reader.node(value, Kind::text, "a string"), 0).index();
     const u64 size = reader.graph().buffers[buffer].size;
+    reader.decoder().await(buffer);
     reader.decoder().budget().charge(size);
     std::string characters(size, '\0');
     reader.decoder().read(buffer, reinterpret_cast<std::byte*>(characters.data()));

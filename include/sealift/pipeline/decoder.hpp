@@ -65,6 +65,11 @@ class Decoder : Pinned {
     }
   }
 
+  /// Comes before filling memory for `buffer`: in a stream, its size is a claim until it arrives.
+  void await(u32 buffer) {
+    if (is_in_stream(buffer)) finish_stream();
+  }
+
   /// Opens the message for a reader that builds no other language's objects: each of those is
   /// replaced by its content.
   SEALIFT_COLD void open_neutral() {
@@ -81,9 +86,7 @@ class Decoder : Pinned {
 
   /// Gives each of `buffers` memory of its own, or adopts it, in one parallel pass.
   SEALIFT_COLD void load(Rows<u32> buffers) {
-    for (const u32 buffer : buffers) {
-      if (is_in_stream(buffer)) finish_stream();
-    }
+    for (const u32 buffer : buffers) await(buffer);
     const Table<Job> jobs = make_room(buffers);
     try {
       chunks_.read_indexed(jobs);
