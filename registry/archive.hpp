@@ -44,6 +44,8 @@ class Archive : core::Pinned {
                        if (value.tag != core::Tag::tensor) return value.tag == core::Tag::node;
                        const core::TensorEntry& tensor = graph.tensors[value.word];
                        const auto shape = graph.shape(tensor);
+                       decoder_.budget().charge(2 * name.size() + shape.size_bytes() +
+                                                graph.string(tensor.dtype).size());
                        tensors_.push_back({std::string(name),
                                            std::string(graph.string(tensor.dtype)),
                                            {shape.begin(), shape.end()}});

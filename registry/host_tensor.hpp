@@ -65,6 +65,8 @@ inline const TensorEntry& strided_entry(Reader& reader, Value value) {
                                          "negated tensor can only be read as a torch::Tensor"});
   }
   reader.spend(entry.rank);
+  reader.decoder().budget().charge(reader.graph().string(entry.dtype).size() +
+                                   2 * sizeof(i64) * entry.rank);
   return entry;
 }
 
