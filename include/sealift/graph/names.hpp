@@ -157,14 +157,21 @@ SEALIFT_COLD void walk_names(const Graph& graph, Value root, Follow follow,
   u64 work_left = (u64{1} << 26) + 1024 * (graph.tags.size() + graph.characters.size());
   for (Value value = root;;) {
     const u32 node = value.tag == Tag::node ? value.index() : no_index;
-    if (64 + name.size() > work_left) {
+    u64 work = 64 + name.size();
+    if (value.tag == Tag::tensor) {
+      const TensorEntry& tensor = graph.tensors[value.word];
+      work += graph.shape(tensor).size_bytes() + graph.string(tensor.dtype).size();
+    }
+    if (work > work_left) {
       fail(ErrorKind::limit, {"the message's shared parts expand to too many names"});
     }
-    work_left -= 64 + name.size();
+    work_left -= work;
     if ((node == no_index || !is_open[node]) && visit(name, value)) {
       if (node != no_index) is_open[node] = true;
       levels.push_back({node, name.size(), edges.size(), edges.size()});
       add_edges(graph, value, follow, edges);
+      const u64 children = node == no_index ? 0 : 8 * u64{graph.nodes[node].count};
+      work_left -= children < work_left ? children : work_left;
     }
     while (!levels.empty() && levels.back().next_edge == edges.size()) {
       if (levels.back().node != no_index) is_open[levels.back().node] = false;
