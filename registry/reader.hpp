@@ -112,7 +112,8 @@ class Reader : public Walk {
   friend class Items;
 
   SEALIFT_OUTLINE Value resolve_indirect(Value value) {
-    while (const Node* box = graph_.node_of(value, Kind::box)) {
+    for (u64 hops = 0; const Node* box = graph_.node_of(value, Kind::box); ++hops) {
+      if (hops == graph_.nodes.size()) fail(ErrorKind::mismatch, {"a pointer points to itself"});
       spend(1);
       value = graph_.child(*box, 0);
     }
