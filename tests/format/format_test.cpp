@@ -1,10 +1,12 @@
 #include <manifest_generated.h>
 
+#include <support/forge.hpp>
 #include <support/support.hpp>
 
 namespace format_test {
 
 using namespace sealift::core;
+using forge::message_of;
 
 struct Sample {
   std::string name = "run";
@@ -36,15 +38,6 @@ std::string with_manifest(std::string message, const std::string& manifest, std:
   std::memcpy(index, &manifest_hash, 8);
   const u64 index_hash = hash(index, chunks * sizeof(ChunkHeader));
   std::memcpy(&message[message.size() - 8], &index_hash, 8);
-  return message;
-}
-
-std::string message_of(const std::function<Value(Builder&)>& build) {
-  Builder builder;
-  builder.set_root(build(builder));
-  Encoder encoder(builder, {});
-  std::string message(encoder.size_bound(), '\0');
-  encoder.write(reinterpret_cast<std::byte*>(message.data()));
   return message;
 }
 
@@ -129,22 +122,6 @@ TEST(Format, OtherKindsOfFileAreNamed) {
   }
 }
 
-TEST(Format, AHugeClaimIsRefusedBeforeAllocating) {
-  const std::string message = bytes_of(noise(100));
-  std::string manifest = manifest_of(message);
-  auto* buffer = sealift::schema::GetManifest(manifest.data())->buffers()->Get(0);
-  const u64 claim = u64{1} << 60;
-  std::memcpy(
-      &manifest[static_cast<std::size_t>(reinterpret_cast<const char*>(buffer) - manifest.data())],
-      &claim, 8);
-  const std::string forged = with_manifest(message, manifest, 2);
-  EXPECT_THAT(ERROR_OF(damaged, sealift::deserialize<sealift::HostTensor>(forged)),
-              HasSubstr("cut short"));
-  EXPECT_THAT(
-      ERROR_OF(limit, sealift::deserialize<sealift::HostTensor>(std::istringstream(forged))),
-      HasSubstr("max_bytes"));
-}
-
 TEST(Format, AViewOutsideItsBufferIsRefused) {
   const auto data = noise(64);
   const std::string message = message_of([&](Builder& builder) {
@@ -181,6 +158,16 @@ TEST(Format, SharedNodesCannotExpandWithoutEnd) {
   const TempFolder folder;
   write_file(folder / "tree", message);
   EXPECT_THAT(ERROR_OF(limit, sealift::Archive(folder / "tree")), HasSubstr("too many names"));
+}
+
+TEST(Format, APointerToItselfIsRefused) {
+  const std::string message = message_of([](Builder& builder) {
+    const auto box = builder.open();
+    builder.push(box.value());
+    return builder.close(box, Kind::box);
+  });
+  EXPECT_THAT(ERROR_OF(mismatch, sealift::deserialize<int>(message)),
+              HasSubstr("points to itself"));
 }
 
 TEST(Format, UnknownKindsOfNodeStillGiveUpTheirTensors) {

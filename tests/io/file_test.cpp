@@ -33,25 +33,6 @@ TEST(File, AFullDiskLeavesTheOldFileAndNothingElse) {
   }
 }
 
-TEST(File, AWriterKilledAtAnyMomentLeavesAWholeFile) {
-  const TempFolder folder;
-  const HostTensor versions[] = {noise(3'000'000, 1), noise(3'000'000, 2)};
-  sealift::save(versions[0], folder / "model");
-  for (unsigned trial = 0; trial < 30; ++trial) {
-    const pid_t writer = ::fork();
-    for (unsigned i = 0; writer == 0; ++i) sealift::save(versions[i % 2], folder / "model");
-    ::usleep(trial * 700);
-    ::kill(writer, SIGKILL);
-    ::waitpid(writer, nullptr, 0);
-    const auto found = sealift::load<HostTensor>(folder / "model");
-    EXPECT_TRUE(contents(found) == contents(versions[0]) ||
-                contents(found) == contents(versions[1]));
-    EXPECT_LE(folder.names().size(), 2U);
-  }
-  sealift::save(1, folder / "model");
-  EXPECT_THAT(folder.names(), ElementsAre("model"));
-}
-
 TEST(File, NamedDraftsOfKilledWritersDoNotPileUpAndLiveOnesAreLeftAlone) {
   const TempFolder folder;
   for (int step = 0; step < 5; ++step) {

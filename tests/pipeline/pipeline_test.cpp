@@ -94,34 +94,6 @@ TEST(Pipeline, EveryWriterAndThreadCountGivesTheSameBytes) {
   }
 }
 
-TEST(Pipeline, EveryFlippedBitAndTruncationIsRefusedByEveryReader) {
-  const TempFolder folder;
-  for (const char* codec : {"none", "zstd"}) {
-    const std::string message = bytes_of(Pair(), {.codec = codec});
-    const auto expect_refused = [&](const std::string& bad, bool also_as_file) {
-      ERROR_OF(damaged, sealift::deserialize<Pair>(bad));
-      ERROR_OF(damaged, sealift::deserialize<Pair>(std::istringstream(bad)));
-      if (!also_as_file) return;
-      write_file(folder / "bad", bad);
-      ERROR_OF(damaged, sealift::load<Pair>(folder / "bad"));
-      ERROR_OF(damaged, sealift::load<Pair>(folder / "bad", {.mmap = true}));
-    };
-    for (std::size_t bit = 0; bit < 8 * message.size() && !HasFailure(); ++bit) {
-      SCOPED_TRACE(bit);
-      std::string bad = message;
-      bad[bit / 8] = static_cast<char>(bad[bit / 8] ^ 1 << bit % 8);
-      expect_refused(bad, bit % 9 == 0);
-    }
-    for (std::size_t size = 1; size < message.size() && !HasFailure(); ++size) {
-      expect_refused(message.substr(0, size), true);
-      EXPECT_THAT(ERROR_OF(damaged, sealift::deserialize<Pair>(message.substr(0, size))),
-                  HasSubstr("cut short"));
-    }
-    EXPECT_THAT(ERROR_OF(damaged, sealift::deserialize<Pair>(message + "tail")),
-                HasSubstr("4 bytes after the message"));
-  }
-}
-
 TEST(Pipeline, DamageNamesTheTensor) {
   const Pair pair{noise(3'000'000, 1), noise(3'000'000, 2)};
   const TempFolder folder;

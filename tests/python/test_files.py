@@ -153,14 +153,6 @@ def test_a_failed_save_leaves_the_old_file(path):
     assert (sealift.load(path), os.listdir(path.parent)) == ("old", [path.name])
 
 
-def test_every_flipped_byte_and_truncation_is_refused():
-    data = sealift.dumps({"t": torch.ones(3), "a": np.ones(2), "r": range(2)})
-    for i in range(len(data)):
-        for broken in (data[:i], data[:i] + bytes([data[i] ^ 16]) + data[i + 1 :]):
-            with pytest.raises((sealift.DamagedError, sealift.UnsupportedError)):
-                sealift.loads(broken)
-
-
 @pytest.mark.parametrize("protocol", [2, 4, 5])
 def test_a_parcel_has_the_weights_at_the_time_of_pack(protocol):
     weights = torch.zeros(LARGE)

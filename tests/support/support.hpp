@@ -156,10 +156,13 @@ inline std::size_t peak_growth(const std::function<void()>& action) {
 }
 
 #if !defined(__linux__) || defined(__SANITIZE_ADDRESS__) || defined(__SANITIZE_THREAD__)
-#define SKIP_UNLESS_MEMORY_IS_MEASURABLE() GTEST_SKIP() << "needs Linux, and no sanitizer"
+inline constexpr bool is_memory_measurable = false;
 #else
-#define SKIP_UNLESS_MEMORY_IS_MEASURABLE() static_cast<void>(0)
+inline constexpr bool is_memory_measurable = true;
 #endif
+
+#define SKIP_UNLESS_MEMORY_IS_MEASURABLE() \
+  if (!is_memory_measurable) GTEST_SKIP() << "needs Linux, and no sanitizer"
 
 /// A vector of bytes from a seeded generator, each below `spread`.
 inline sealift::HostTensor noise(std::int64_t size, unsigned seed = 1, unsigned spread = 256) {
