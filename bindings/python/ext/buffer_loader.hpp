@@ -4,6 +4,7 @@
 #include <vector>
 
 #include "devices.hpp"
+#include "huge_pages.hpp"
 
 namespace sealift::python {
 
@@ -44,6 +45,7 @@ class BufferLoader {
     {
       const BulkWork work(decoder_.is_stream() ||
                           BulkWork::is_large(verify_rest ? decoder_.size() : planned_bytes_));
+      back_with_huge_pages(std::exchange(fresh_, {}));
       decoder_.read(requests_);
       decoder_.load(blocks_);
       if (verify_rest) decoder_.verify(decoder_.all_buffers());
@@ -130,7 +132,7 @@ class BufferLoader {
 
   void request(u32 buffer, nb::object owner, void* data, Device* accelerator = nullptr) {
     const u64 size = graph_.buffers[buffer].size;
-    if (!accelerator) system::huge_pages_hint(data, size);
+    if (!accelerator && size >= large_buffer) fresh_.emplace_back(static_cast<std::byte*>(data), size);
     buffers_[buffer].owner = std::move(owner);
     if (size != 0) requests_.push_back({buffer, static_cast<std::byte*>(data), accelerator});
   }
@@ -207,6 +209,7 @@ class BufferLoader {
   Accelerators accelerators_;
   std::vector<Buffer> buffers_;
   Table<Decoder::Request> requests_;
+  std::vector<MutableByteSpan> fresh_;
   Table<u32> blocks_;
   u64 planned_bytes_ = 0;
   bool failed_ = false;

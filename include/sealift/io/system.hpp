@@ -50,6 +50,16 @@ SEALIFT_COLD void huge_pages_hint([[maybe_unused]] void* data, [[maybe_unused]] 
 #endif
 }
 
+/// Gives huge pages even to the parts of a range that already have some small ones.
+inline void collapse_hint([[maybe_unused]] void* data, [[maybe_unused]] std::size_t size) {
+#ifdef __linux__
+  constexpr int collapse = 25;  // MADV_COLLAPSE, which is newer than many C libraries.
+  const std::size_t skip = -reinterpret_cast<std::uintptr_t>(data) % huge_page;
+  if (size >= skip + huge_page)
+    ::madvise(static_cast<char*>(data) + skip, (size - skip) / huge_page * huge_page, collapse);
+#endif
+}
+
 /// For memory that is about to be written: one call costs less than a fault for each small page.
 inline void populate_hint([[maybe_unused]] void* data, [[maybe_unused]] std::size_t size) {
 #ifdef MADV_POPULATE_WRITE
