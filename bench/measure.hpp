@@ -4,16 +4,26 @@
 
 #include <chrono>
 #include <functional>
+#include <sealift/base/memory.hpp>
 #include <string>
 
 /// Times a part of one iteration, and leaves out its set-up and clean-up.
 using Timer = std::function<void(const std::function<void()>&)>;
+
+/// A hypervisor may take back the memory that its guest has freed, and whoever touches it next pays
+/// 50 times the usual price. This pays it beforehand.
+inline void reclaim_memory() {
+  constexpr std::size_t room = std::size_t{3} << 29;
+  const sealift::core::Block memory = sealift::core::allocate(room);
+  sealift::core::system::populate_hint(memory.data, room);
+}
 
 /// Registers the row "work/who". Rows of one work are compared with that work's "sealift" row.
 inline void add_row(const std::string& work, const std::string& who,
                     const std::function<void(const Timer&)>& iteration) {
   const auto run = [=](benchmark::State& state) {
     iteration([](const std::function<void()>& warm_up) { warm_up(); });
+    reclaim_memory();
     for ([[maybe_unused]] auto unused : state) {
       iteration([&](const std::function<void()>& timed) {
         const auto start = std::chrono::steady_clock::now();

@@ -58,6 +58,7 @@ class Sampler {
                  {"the sampler has ", self.size_, " samples for ", self.options_.ranks,
                   " rank(s), but the saved one had ", size, " for ", ranks});
     }
+    fields("shuffle", self.options_.shuffle);
     fields("seed", self.options_.seed);
     fields("epoch", self.epoch_);
     fields("position", self.position_);

@@ -84,4 +84,8 @@ INPUTS: dict[str, Callable[[], State]] = {
     "ResNet-50, half pruned": functools.partial(pruned, RESNET),
     "Whisper, fp32 from fp16": functools.partial(pretrained, "openai/whisper-tiny"),
     "Adam state": functools.partial(adam_state, "distilbert/distilgpt2"),
+    # The codec was not tuned on these.
+    "DistilBERT, fp32": functools.partial(pretrained, "distilbert/distilbert-base-uncased"),
+    "ViT, bf16": functools.partial(pretrained, "google/vit-base-patch16-224", torch.bfloat16),
+    "Flan-T5, fp16": functools.partial(pretrained, "google/flan-t5-small", torch.float16),
 }

@@ -24,7 +24,7 @@ import torch
 import sealift
 from cases import LIBC
 from codec_inputs import INPUTS, State, read_checkpoint, sample
-from run import medians
+from run import medians, room_for
 
 HEADER = """\
 | Input | Threads | Codec | Size | dumps, GB/s | loads, GB/s | save, GB/s | load, GB/s \
@@ -157,8 +157,8 @@ def rows(state: State, threads: int, folder: Path, rounds: int) -> Iterator[list
         {name: functools.partial(coder.save, folder / name) for name, coder in coders.items()},
         {name: functools.partial(coder.load, folder / name) for name, coder in coders.items()},
     ]
-    times = [medians(contest, rounds) for contest in contests]
     size = sum(tensor.nbytes for tensor in state.values())
+    times = [medians(contest, rounds, room_for(size)) for contest in contests]
     for name in coders:
         stored = sum(map(len, dumped[name]))
         yield [
@@ -175,7 +175,7 @@ def main() -> None:
     parser.add_argument("words", nargs="*", help="use the inputs whose names have one of these")
     parser.add_argument("--checkpoint", type=Path, help="use this .safetensors, .slift or .pt file")
     parser.add_argument("--megabytes", type=float, default=64, help="of each input; 0 for all")
-    parser.add_argument("--rounds", type=int, default=3)
+    parser.add_argument("--rounds", type=int, default=5)
     options = parser.parse_args()
     inputs = {
         name: make

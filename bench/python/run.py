@@ -2,6 +2,7 @@
 
 import argparse
 import gc
+import mmap
 import statistics
 import tempfile
 import time
@@ -10,11 +11,22 @@ from pathlib import Path
 
 from cases import CASES, LIBC, Contest
 
+ROOM = 3 << 29  # The new memory and page cache that one run may need.
 
-def seconds(work: Callable[[], object], repeats: int) -> float:
+
+def reclaim(size: int) -> None:
+    """A hypervisor may take back the memory that its guest has freed, and whoever touches it next
+    pays 50 times the usual price. This pays it for the next `size` bytes."""
+    with mmap.mmap(-1, size, flags=mmap.MAP_PRIVATE) as memory:
+        memory.madvise(mmap.MADV_HUGEPAGE)
+        memory[:: mmap.PAGESIZE] = bytes(size // mmap.PAGESIZE)
+
+
+def seconds(work: Callable[[], object], repeats: int, room: int) -> float:
     """Starts with no spare memory, like a new process. Freeing the result is not timed."""
     gc.collect()
     LIBC.malloc_trim(0)
+    reclaim(room)
     start = time.perf_counter()
     for _ in range(repeats):
         result = work()
@@ -23,16 +35,21 @@ def seconds(work: Callable[[], object], repeats: int) -> float:
     return elapsed / repeats
 
 
-def medians(contest: Contest, rounds: int) -> dict[str, float]:
+def room_for(size: int) -> int:
+    """For work on `size` bytes, in whole huge pages."""
+    return (3 * size >> 21) + 64 << 21
+
+
+def medians(contest: Contest, rounds: int, room: int = ROOM) -> dict[str, float]:
     """The contenders take turns, so that a slow spell of the machine is shared."""
     repeats = {}
     for name, work in contest.items():
-        is_slow = seconds(work, 1) > 0.5  # This first call only warms up.
-        repeats[name] = 1 if is_slow else max(1, int(0.02 / seconds(work, 1)))
+        is_slow = seconds(work, 1, room) > 0.5  # This first call only warms up.
+        repeats[name] = 1 if is_slow else max(1, int(0.02 / seconds(work, 1, room)))
     times: dict[str, list[float]] = {name: [] for name in contest}
     for _ in range(rounds):
         for name, work in contest.items():
-            times[name].append(seconds(work, repeats[name]))
+            times[name].append(seconds(work, repeats[name], room))
     return {name: statistics.median(taken) for name, taken in times.items()}
 
 

@@ -6,6 +6,7 @@ tensors that own their memory, by a clone where the peer maps its file.
 
 import argparse
 import functools
+import gc
 import importlib.util
 import os
 import pickle
@@ -23,7 +24,7 @@ import sealift
 from cases import MLP, sync, write_bare
 from codec_inputs import INPUTS as PRETRAINED
 from codec_inputs import State, read_checkpoint
-from run import medians, seconds
+from run import medians, room_for, seconds
 
 HEADER = """\
 | Input | Threads | Serializer | Verifies | Save, ms | Warm load, ms | Cold load, ms |
@@ -124,10 +125,10 @@ def save(serializer: Serializer, state: State, path: Path) -> None:
         sync(path)
 
 
-def cold_seconds(load: Callable[[], object], path: Path) -> float:
+def cold_seconds(load: Callable[[], object], path: Path, room: int) -> float:
     with open(path, "rb") as file:
         os.posix_fadvise(file.fileno(), 0, 0, os.POSIX_FADV_DONTNEED)
-    return seconds(load, 1)
+    return seconds(load, 1, room)
 
 
 def problem_with(serializer: Serializer, state: State, path: Path) -> str | None:
@@ -142,6 +143,7 @@ def problem_with(serializer: Serializer, state: State, path: Path) -> str | None
 def rows(state: State, folder: Path, rounds: int) -> Iterator[list[str]]:
     """One serializer at a time, so that a large input's files need not all fit the page cache."""
     path = folder / "file"
+    room = room_for(sum(tensor.nbytes for tensor in state.values()))
     for name, serializer in SERIALIZERS.items():
         if not importlib.util.find_spec(serializer.package):
             yield [name, "", "not installed", "", ""]
@@ -150,7 +152,7 @@ def rows(state: State, folder: Path, rounds: int) -> Iterator[list[str]]:
         else:
             load = functools.partial(serializer.load, path)
             work = {"save": functools.partial(save, serializer, state, path), "load": load}
-            times = [*medians(work, rounds).values(), cold_seconds(load, path)]
+            times = [*medians(work, rounds, room).values(), cold_seconds(load, path, room)]
             yield [name, "yes" if serializer.verifies else "no", *(f"{t * 1e3:.4g}" for t in times)]
         path.unlink(missing_ok=True)
     copies = {name: tensor.clone() for name, tensor in state.items()}
@@ -161,7 +163,7 @@ def rows(state: State, folder: Path, rounds: int) -> Iterator[list[str]]:
     yield [
         "bare write; memcpy",
         "no",
-        *(f"{t * 1e3:.4g}" for t in medians(limits, rounds).values()),
+        *(f"{t * 1e3:.4g}" for t in medians(limits, rounds, room).values()),
         "",
     ]
 
@@ -182,6 +184,8 @@ def main() -> None:
             key: tensor.clone(memory_format=torch.contiguous_format)
             for key, tensor in make().items()
         }
+        gc.collect()
+        gc.freeze()  # Or the collection before each timing takes longer than the work.
         label = f"{name}, {sum(tensor.nbytes for tensor in state.values()) / 1e6:.4g} MB"
         for threads in sorted({1, len(cpus)}):
             os.sched_setaffinity(0, cpus[:threads])  # sealift follows the mask.

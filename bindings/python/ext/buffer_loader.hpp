@@ -132,7 +132,8 @@ class BufferLoader {
 
   void request(u32 buffer, nb::object owner, void* data, Device* accelerator = nullptr) {
     const u64 size = graph_.buffers[buffer].size;
-    if (!accelerator && size >= large_buffer) fresh_.emplace_back(static_cast<std::byte*>(data), size);
+    if (!accelerator && size >= large_buffer)
+      fresh_.emplace_back(static_cast<std::byte*>(data), size);
     buffers_[buffer].owner = std::move(owner);
     if (size != 0) requests_.push_back({buffer, static_cast<std::byte*>(data), accelerator});
   }

@@ -148,6 +148,7 @@ NB_MODULE(_core, module) {
                     nb::object>(),
            nb::arg(), nb::arg().none(), nb::arg(), nb::arg(), nb::arg(), nb::arg())
       .def("load", &OpenedMessage::load)
+      .def("finish_stream", &OpenedMessage::finish_stream)
       .def("verify", &OpenedMessage::verify)
       .def("build", &OpenedMessage::build)
       .def("root", &OpenedMessage::root)

@@ -30,8 +30,13 @@ class OpenedMessage : Pinned {
     return builder_->build_all({&root, 1}, {.whole_tensors = true, .verify_rest = true})[0];
   }
 
-  /// Checks all hashes, ahead of building the parts one by one.
+  /// Checks the buffers that nothing has read yet.
   void verify() { builder_->buffers().load(true); }
+
+  /// Ahead of building the parts one by one.
+  void finish_stream() {
+    if (decoder_->is_stream()) verify();
+  }
 
   nb::list build(const nb::list& parts, bool whole_tensors, u8 memory) {
     Table<Value> values;

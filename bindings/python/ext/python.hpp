@@ -8,6 +8,7 @@
 #include <optional>
 #include <sealift/base/memory.hpp>
 #include <sealift/graph/graph.hpp>
+#include <thread>
 
 namespace sealift::python {
 
@@ -111,10 +112,13 @@ struct Memory {
 class BulkWork : Pinned {
  public:
   explicit BulkWork(bool large = true) : outer_(std::exchange(system::check_interruption, &poll)) {
-    if (large) unlocked_.emplace();
+    if (large) unlocked_ = PyEval_SaveThread();
     last_poll() = Clock::now();
   }
-  ~BulkWork() { system::check_interruption = outer_; }
+  ~BulkWork() {
+    system::check_interruption = outer_;
+    if (unlocked_) or_wait_for_exit([&] { PyEval_RestoreThread(unlocked_); });
+  }
 
   static bool is_large(u64 bytes) { return bytes >= (u64{1} << 20); }
 
@@ -126,15 +130,29 @@ class BulkWork : Pinned {
     return time;
   }
 
+  /// Once Python is shutting down, it ends a daemon thread that wants the lock by unwinding its
+  /// stack, which would abort the process. Python 3.14 has such a thread wait, as this does.
+  static void or_wait_for_exit(FunctionRef<void()> take_lock) {
+    try {
+      take_lock();
+    } catch (...) {
+      for (;;) std::this_thread::sleep_for(std::chrono::hours(1));
+    }
+  }
+
   static void poll() {
     if (Clock::now() - last_poll() < std::chrono::milliseconds(30)) return;
-    const nb::gil_scoped_acquire lock;
+    PyGILState_STATE before{};
+    or_wait_for_exit([&] { before = PyGILState_Ensure(); });
     last_poll() = Clock::now();
-    check(PyErr_CheckSignals());
+    std::optional<nb::python_error> failure;
+    if (PyErr_CheckSignals() != 0) failure.emplace();
+    PyGILState_Release(before);
+    if (failure) throw *std::move(failure);
   }
 
   void (*outer_)();
-  std::optional<nb::gil_scoped_release> unlocked_;
+  PyThreadState* unlocked_ = nullptr;
 };
 
 /// Building many containers would set off collections that can free nothing.

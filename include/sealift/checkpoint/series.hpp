@@ -169,14 +169,15 @@ class Series : Pinned {
   bool make_way(i64 step) {
     if (step < 0) fail(ErrorKind::invalid, {"a step cannot be negative, but is ", step});
     folder_.create();
-    // Left in place, such a file could be paired with one that another rank writes from now on.
-    for (; !abandoned_.empty(); abandoned_.pop_back()) folder_.set_aside(abandoned_.back());
-    const std::vector<i64> held = folder_.steps();
+    std::vector<i64> held = folder_.steps();
+    std::erase_if(held, [&](i64 one) { return std::ranges::count(abandoned_, one) != 0; });
     if (!held.empty() && (held.back() > step || (held.back() == step && last_ != step))) {
       fail(ErrorKind::invalid,
            {"cannot save step ", step, ": '", folder_.name(), "' already has step ", held.back(),
             "; restore first to continue that run, or use another folder"});
     }
+    // Left in place, such a file could be paired with one that another rank writes from now on.
+    for (; !abandoned_.empty(); abandoned_.pop_back()) folder_.set_aside(abandoned_.back());
     return held.empty();
   }
 

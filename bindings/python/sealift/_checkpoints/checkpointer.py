@@ -1,5 +1,6 @@
 """The public Checkpointer."""
 
+import numbers
 import operator
 import os
 import threading
@@ -60,7 +61,7 @@ class Checkpointer:
         if not _files.is_path(folder) or not os.fspath(folder) or b"\0" in os.fsencode(folder):
             raise Error(f"the folder must be a path, but is {folder!r:.80}")
         if every_seconds is not None and not (
-            isinstance(every_seconds, int | float) and every_seconds > 0
+            isinstance(every_seconds, numbers.Real) and float(every_seconds) > 0
         ):
             raise Error(f"every_seconds must be a number above 0, but is {every_seconds!r:.80}")
         if not isinstance(codec, str):

@@ -112,9 +112,9 @@ class ResumableLoader:
             whole_number("seed", seed, 0),
         )
         # Each pass draws a seed. From the global generator, a resumed run would draw one more.
-        generator = torch.Generator().manual_seed(self._sampler.seed + self._ranks.rank)
+        self._generator = torch.Generator()
         self._loader = DataLoader(
-            dataset, batch_sampler=self._sampler, generator=generator, **options
+            dataset, batch_sampler=self._sampler, generator=self._generator, **options
         )
 
     @property
@@ -130,6 +130,8 @@ class ResumableLoader:
         self._ranks.check("ResumableLoader")
         sampler = self._sampler
         epoch, position = sampler.epoch, sampler.position
+        key = f"{sampler.seed} {epoch} {sampler.rank}"
+        self._generator.manual_seed(random.Random(key).getrandbits(63))
         for batch in self._loader:
             sampler.position = position = position + sampler.batch_size
             yield batch
@@ -138,7 +140,7 @@ class ResumableLoader:
         sampler.epoch, sampler.position = epoch + 1, 0
 
     def state_dict(self) -> dict[str, int]:
-        names = ("size", "ranks", "seed", "epoch", "position")
+        names = ("size", "ranks", "shuffle", "seed", "epoch", "position")
         return {name: getattr(self._sampler, name) for name in names}
 
     def load_state_dict(self, state: Mapping[str, int]) -> None:
@@ -153,3 +155,4 @@ class ResumableLoader:
         ours.seed, ours.epoch, ours.position = (
             whole_number(name, state[name], 0) for name in ("seed", "epoch", "position")
         )
+        ours.shuffle = bool(state["shuffle"])

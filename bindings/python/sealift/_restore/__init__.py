@@ -37,11 +37,12 @@ def restore(
     def work(message: _core.Message) -> RestoreReport:
         from .walk import Walk
 
-        message.verify()
+        message.finish_stream()
         parts = Parts(message)
         plan = RestorePlan(parts, strict)
         try:
             Walk(plan).run(target, parts.find(at))
+            message.verify()  # Whatever the walk has not read.
             return plan.apply()
         finally:  # Its steps refer back to it, which would keep the target and the file alive.
             vars(plan).clear()

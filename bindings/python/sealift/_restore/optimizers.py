@@ -9,7 +9,7 @@ import torch
 from .. import _core
 from .._forms import Kind
 from .._parts import NONE, Part, join
-from .._torch.optimizers import Optimizer, algorithm, fit_to_devices
+from .._torch.optimizers import Optimizer, algorithm, by_number, fit_to_devices, group_sizes
 from . import tensors
 from .plan import RestorePlan
 
@@ -135,17 +135,10 @@ def _broadcasts(shape: torch.Size, to: torch.Size) -> bool:
 
 def _plan_by_position(plan: RestorePlan, optimizer: Optimizer, saved: Any, name: str) -> None:
     """An optimizer's state_dict() has only positions."""
-    sizes, saved_sizes = (
-        [len(group["params"]) for group in groups]
-        for groups in (optimizer.param_groups, saved["param_groups"])
-    )
+    sizes, saved_sizes = group_sizes(optimizer.param_groups), group_sizes(saved["param_groups"])
     if sizes != saved_sizes:
         return plan.mismatch(name, f"has groups of {sizes}, but the message has {saved_sizes}")
-    live = {
-        number: parameter
-        for group, saved_group in zip(optimizer.param_groups, saved["param_groups"], strict=True)
-        for number, parameter in zip(saved_group["params"], group["params"], strict=True)
-    }
+    live = by_number(optimizer, saved["param_groups"])
     states = {live.get(key, key): state for key, state in saved["state"].items()}
     lacking = optimizer.defaults.keys() - _SWITCHES - saved["param_groups"][0].keys()
     if lacking:

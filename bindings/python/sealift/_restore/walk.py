@@ -18,6 +18,7 @@ from .._torch.tensors import PARAMETER
 from .modules import ModulePlan
 from .optimizers import plan_optimizer
 from .plan import RestorePlan
+from .refill import refill
 from .tensors import plan_tensor, values
 
 _LIVE = (torch.Tensor, torch.nn.Module, torch.optim.Optimizer, torch.Generator, random.Random)
@@ -79,6 +80,7 @@ class Walk:
     def __init__(self, plan: RestorePlan) -> None:
         self._plan, self._parts = plan, plan.parts
         self._seen: dict[int, Any] = {}
+        self._filled: dict[int, Any] = {}
         self._optimizers: list[tuple[Any, Part, str]] = []
 
     def run(self, target: Any, part: Part) -> None:
@@ -104,6 +106,8 @@ class Walk:
             plan_tensor(plan, live, part, name)
         elif isinstance(live, torch.Generator):
             self._generator(live, part, name)
+        elif self._is_state_dict_of(live, part):
+            self._stateful(live, part, name)
         elif isinstance(live, Mapping | list | tuple):
             self._container(live, part, name)
         else:
@@ -147,9 +151,14 @@ class Walk:
                 name, f"is a {type(live).__name__}, but the message has something else"
             )
         is_mutable = isinstance(live, MutableMapping | list)
-        setter = functools.partial(operator.setitem, live) if is_mutable else None
         members = dict(live) if is_mapping else dict(enumerate(live))
-        self._members(members, children, name, setter, can_grow=is_mapping and is_mutable)
+
+        def put(key: Any, saved: Any) -> None:
+            live[key] = refill(members.get(key), saved, self._filled)
+
+        self._members(
+            members, children, name, put if is_mutable else None, can_grow=is_mapping and is_mutable
+        )
 
     def _is_history(self, live: list[Any], part: Part) -> bool:
         """A list of plain tensors that has grown or shrunk is replaced."""
@@ -180,6 +189,23 @@ class Walk:
             elif self._parts.build(part) != members[key]:
                 plan.mismatch(join(name, key), "cannot be replaced; put it in a dict or a list")
 
+    def _is_state_dict_of(self, live: Any, part: Part) -> bool:
+        kind = self._parts.message.kind(part)[0]
+        if not hasattr(type(live), "load_state_dict"):
+            return False
+        if kind == Kind.DICT:
+            return True
+        # Few state dicts are lists or plain values, so the target's own must be one too.
+        is_plain = kind in (*_SEQUENCES, Kind.SCALAR) and hasattr(live, "state_dict")
+        return is_plain and not isinstance(live.state_dict(), Mapping)
+
+    def _stateful(self, live: Any, part: Part, name: str) -> None:
+        state = self._parts.build(part)
+        if isinstance(live, torch.optim.lr_scheduler.LRScheduler):
+            keys = [key for key in live.state_dict() if key[0] != "_" and key not in state]
+            self._plan.report.missing += [join(name, key) for key in keys]
+        self._plan.changes.append(functools.partial(live.load_state_dict, state))
+
     def _object(self, live: Any, part: Part, name: str) -> None:
         plan, parts = self._plan, self._parts
         is_object = parts.message.kind(part)[0] == Kind.OBJECT
@@ -191,12 +217,6 @@ class Walk:
                 random.Random.setstate,
                 parts.build(parts.pickled_state(part) if is_object else part),
             )
-        elif parts.kind(part) == Kind.DICT and not is_object and hasattr(live, "load_state_dict"):
-            state = parts.build(part)
-            is_scheduler = isinstance(live, torch.optim.lr_scheduler.LRScheduler)
-            keys = [key for key in live.state_dict() if key[0] != "_"] if is_scheduler else []
-            plan.report.missing += [join(name, key) for key in keys if key not in state]
-            plan.changes.append(functools.partial(live.load_state_dict, state))
         elif is_object and hasattr(live, "__setstate__") and not self._holds_models(part):
             state = parts.build(parts.pickled_state(part))
             plan.changes.append(functools.partial(live.__setstate__, state))

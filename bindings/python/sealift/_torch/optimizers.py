@@ -31,6 +31,21 @@ def has_own_state_dict(optimizer: Optimizer) -> bool:
     return type(optimizer).state_dict is not Optimizer.state_dict or bool(hooks)
 
 
+def group_sizes(groups: list[dict[str, Any]]) -> list[int]:
+    return [len(group["params"]) for group in groups]
+
+
+def by_number(optimizer: Optimizer, saved_groups: list[dict[str, Any]]) -> dict[Any, Any]:
+    """The parameters that the numbers in a state dict's groups stand for. Empty if they differ."""
+    if group_sizes(optimizer.param_groups) != group_sizes(saved_groups):
+        return {}
+    return {
+        number: parameter
+        for group, saved in zip(optimizer.param_groups, saved_groups, strict=True)
+        for number, parameter in zip(saved["params"], group["params"], strict=True)
+    }
+
+
 def _content(optimizer: Optimizer) -> Record:
     groups = [
         {
@@ -46,7 +61,11 @@ def _content(optimizer: Optimizer) -> Record:
         "state": dict(optimizer.state),
     }
     if has_own_state_dict(optimizer):
-        fields["extra"] = {k: v for k, v in optimizer.state_dict().items() if k not in _STANDARD}
+        saved = optimizer.state_dict()
+        fields["extra"] = {k: v for k, v in saved.items() if k not in _STANDARD}
+        # A wrapper's state is in the optimizer that it wraps.
+        if "state" in saved and (live := by_number(optimizer, saved.get("param_groups", []))):
+            fields["state"] = {live.get(key, key): one for key, one in saved["state"].items()}
     return Record(Kind.OPTIMIZER, str(fields["algorithm"]), fields)
 
 
