@@ -185,6 +185,13 @@ std::vector<std::string> seeds() {
     const bool is_whole = input[0] == 0;
     require(!is_whole || !decode(*frames_of(input.substr(1)), true, 0).refusal, "a seed loads");
   }
+  // Changes seldom hit the byte of options, so the seeds take turns with them.
+  const std::size_t count = inputs.size();
+  for (std::size_t i = 0; i < 3 * count; ++i) {
+    std::string input = inputs[i % count];
+    input[0] = static_cast<char>(static_cast<u8>(input[0]) | (i % 4) << 1 | (i % 7) << 4);
+    inputs.push_back(input);
+  }
   return inputs;
 }
 

@@ -85,15 +85,20 @@ std::vector<std::string> seeds() {
       R"("more":[true,-1,2.5,null,{"shape":"x"}]}})",
       R"({"a":{"dtype":"U8","shape":[1],"data_offsets":[0,1]},)"
       R"("b":{"dtype":"F32","shape":[16384],"data_offsets":[1,65537]}})"};
+  std::vector<std::string> inputs;
+  for (const std::string& header : headers) {
+    for (char options = 0; options < 16; options += 2) inputs.push_back(options + header);
+  }
+  const std::string file = file_of(headers[1], false);
+  check(frames_of(file), file, "");
+  inputs.push_back(char{whole_file} + file);
+  headers = {R"({"w":{"dtype":"U8","shape":[4294967296,1073741824],)"
+             R"("data_offsets":[0,4611686018427387904]}})"};
   for (const safetensors::Dtype& dtype : safetensors::dtypes) {
     headers.push_back(text({R"({"w":{"dtype":")", dtype.code, R"(","shape":[)", dtype.values,
                             R"(],"data_offsets":[0,)", dtype.item_size, "]}}"}));
   }
-  std::vector<std::string> inputs;
-  for (const std::string& header : headers) inputs.push_back(char{in_part} + header);
-  inputs.push_back(char{whole_file} + file_of(headers[1], false));
-  const std::string file = file_of(headers[1], false);
-  check(frames_of(file), file, "");
+  for (const std::string& header : headers) inputs.push_back('\0' + header);
   return inputs;
 }
 

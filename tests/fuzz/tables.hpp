@@ -16,7 +16,7 @@ class Tables {
     for (Bytes& table : tables_) {
       std::size_t size = take_byte(input);
       size = std::min<std::size_t>(size | take_byte(input) << 8, input.size());
-      table.assign(input.data(), input.data() + size);
+      table.assign(input.begin(), input.begin() + size);
       input.remove_prefix(size);
     }
   }
