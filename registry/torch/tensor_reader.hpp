@@ -2,6 +2,7 @@
 
 #include <c10/core/CPUAllocator.h>
 
+#include <sealift/pipeline/composite.hpp>
 #include <sealift/registry/torch/tensor_writer.hpp>
 
 namespace sealift::core {
@@ -100,8 +101,7 @@ class TensorReader final : public Walk::State {
     if (saved.extras == no_index) return {};
     const Walk::Step step(reader_, "grad");
     const Value value = saved_grad(saved);
-    if (value.tag == Tag::tensor && graph_.tensors[value.word].rank != 0 &&
-        shape(graph_.tensors[value.word]) != shape(saved)) {
+    if (value.tag == Tag::tensor && shape(graph_.tensors[value.word]) != shape(saved)) {
       reader_.fail(ErrorKind::mismatch, {"the gradient's shape differs from its tensor's"});
     }
     return reader_.read<at::Tensor>(value);
@@ -249,6 +249,7 @@ class TensorReader final : public Walk::State {
   }
 
   at::Tensor assemble(const TensorEntry& saved) {
+    charge_parts(graph_, saved, reader_.decoder().budget());
     const at::NoGradGuard no_grad;
     RecordReader parts(reader_, saved.extras == no_index ? Value{} : Value{Tag::node, saved.extras},
                        "a tensor's parts");
@@ -270,9 +271,10 @@ class TensorReader final : public Walk::State {
     const auto data = parts.read<at::Tensor>("values");
     if (layout == "mkldnn") return data.cpu().to_mkldnn();
     if (layout == "quantized") return quantize(saved, data, parts);
-    // Unchecked indices would let later operations write outside the tensor.
+    // Unchecked indices would let later operations write outside the tensor. They are copied,
+    // or a write to another tensor on the same memory could undo the check.
     if (layout == "sparse_coo") {
-      const auto indices = parts.read<at::Tensor>("indices");
+      const auto indices = parts.read<at::Tensor>("indices").clone();
       const bool coalesced = parts.read<bool>("coalesced");
       if (!data.is_meta())
         at::_validate_sparse_coo_tensor_args(indices, data, shape(saved), coalesced);
@@ -282,8 +284,12 @@ class TensorReader final : public Walk::State {
     }
     for (const auto& [kind, name] : compressed_layouts) {
       if (name != layout) continue;
-      const auto compressed = parts.read<at::Tensor>("compressed_indices");
-      const auto plain = parts.read<at::Tensor>("plain_indices");
+      const auto compressed = parts.read<at::Tensor>("compressed_indices").clone();
+      const auto plain = parts.read<at::Tensor>("plain_indices").clone();
+      // torch would check the indices as if an empty block had one row or column.
+      if (layout.starts_with("sparse_b") &&
+          data.size(plain.dim()) * data.size(plain.dim() + 1) == 0)
+        reader_.fail(ErrorKind::damaged, {"the tensor is malformed: its blocks are empty"});
       // On a GPU the check is a kernel's assertion, whose failure breaks the device for good.
       const auto host = [](const at::Tensor& part) { return part.is_meta() ? part : part.cpu(); };
       at::_validate_sparse_compressed_tensor_args(host(compressed), host(plain), host(data),

@@ -89,12 +89,12 @@ TORCHS_OWN = {
     ),
     "lazy": lambda: nn.Sequential(nn.LazyLinear(3), nn.LazyBatchNorm1d()),
     "lazy_called": lambda: called(nn.LazyLinear(3)),
-    "dynamically_quantized": lambda: torch.ao.quantization.quantize_dynamic(mlp()),
     "compiled": lambda: torch.compile(mlp(), backend="eager"),
     "compiled_child": lambda: nn.Sequential(called(torch.compile(linear(), backend="eager"))),
     "data_parallel": lambda: nn.DataParallel(mlp()),
 }
 WITH_CODE = {
+    "dynamically_quantized": lambda: torch.ao.quantization.quantize_dynamic(mlp()),
     "statically_quantized": statically_quantized,
     "parametrized": lambda: parametrize.register_parametrization(linear(), "weight", Symmetric()),
     "scripted": lambda: torch.jit.script(mlp()),

@@ -18,6 +18,7 @@ import torch
 from torch import nn
 
 import sealift
+from forging import Call
 from sealift._forms import Kind, Record
 from support import copied, mlp
 
@@ -77,14 +78,6 @@ def test_a_script_reloads_its_own_model_only_while_it_has_the_same_code(script):
         "    from train import *" + LOAD.replace("OPTIONS", ""), files={"train.py": OWN_MODEL}
     )
     assert imported == "True True 0.5"
-
-
-class Call:
-    def __init__(self, *reduce):
-        self.reduce = reduce
-
-    def __reduce__(self):
-        return self.reduce
 
 
 def attacks(marker):
@@ -192,6 +185,7 @@ def test_restore_hands_nothing_callable_to_the_target():
 
 def test_small_messages_cannot_crash_or_exhaust_the_reader():
     from sealift._numpy import make_object_array, make_rng
+    from sealift._standard import make_fraction
 
     handle = torch.utils.hooks.RemovableHandle(collections.OrderedDict())
     handle.id = float("inf")
@@ -204,6 +198,8 @@ def test_small_messages_cannot_crash_or_exhaust_the_reader():
         Call(make_rng, (twister, None, True)),
         Call(fractions.Fraction, ("1e999999999",)),
         Call(collections.deque, (range(1 << 40),)),
+        Call(collections.deque, (torch.ones(1).expand(1 << 40),)),
+        Call(make_fraction, ("1e999999999", None)),
     ):
         with pytest.raises(sealift.Error):
             copied(message)

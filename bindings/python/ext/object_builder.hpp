@@ -2,8 +2,10 @@
 
 #include <bit>
 #include <sealift/graph/column.hpp>
+#include <sealift/pipeline/composite.hpp>
 
 #include "buffer_loader.hpp"
+#include "sharing.hpp"
 #include "survey.hpp"
 
 namespace sealift::python {
@@ -17,6 +19,7 @@ class ObjectBuilder : Pinned {
         policy_(std::move(policy)),
         assembler_(policy_.attr("assembler")),
         is_guarded_(nb::cast<bool>(assembler_.attr("is_guarded"))),
+        sharing_(graph_, is_guarded_),
         buffers_(decoder, assembler_),
         objects_(graph_.nodes.size()),
         tensors_(graph_.tensors.size()),
@@ -73,7 +76,9 @@ class ObjectBuilder : Pinned {
       case Tag::node:
       case Tag::tensor: {
         const nb::object& known = (value.tag == Tag::node ? objects_ : tensors_)[value.word];
-        return known ? known : build_nested(value);
+        if (!known) return build_nested(value);
+        sharing_.include(value);
+        return known;
       }
       default:
         fail(ErrorKind::damaged, {"a buffer or column stands in for a value"});
@@ -96,15 +101,23 @@ class ObjectBuilder : Pinned {
     check_stack(depth_);
     if (++built_ % 65536 == 0) check(PyErr_CheckSignals());
     const Value outer = std::exchange(failed_at_, value);
+    const Sharing::Extent so_far = sharing_.enter();
     nb::object made = value.tag == Tag::node
                           ? build_node(graph_.nodes[value.word], objects_[value.word])
                           : build_tensor(value);
+    sharing_.leave(value, so_far);
     failed_at_ = outer;
     --depth_;
     return made;
   }
 
   nb::object child(const Node& node, u32 i) { return build(graph_.child(node, i)); }
+
+  nb::object key(const Node& node, u32 i) {
+    nb::object made = child(node, i);
+    sharing_.before_hashing(graph_.child(node, i));
+    return made;
+  }
 
   /// What can be filled later goes into `known` first, so that cycles close. What cannot is built
   /// again inside the cycle, and that copy is kept.
@@ -118,10 +131,7 @@ class ObjectBuilder : Pinned {
       case Kind::dict:
         return build_dict(node, known, false);
       case Kind::set:
-        if (node.type != 0) return keep(known, checked(PyFrozenSet_New(children(node).ptr())));
-        known = checked(PySet_New(nullptr));
-        for (u32 i = 0; i < node.count; ++i) check(PySet_Add(known.ptr(), child(node, i).ptr()));
-        return known;
+        return build_set(node, known);
       case Kind::tuple:
         return keep(known, children(node));
       case Kind::object:
@@ -145,20 +155,28 @@ class ObjectBuilder : Pinned {
     return tuple;
   }
 
+  nb::object build_set(const Node& node, nb::object& known) {
+    const bool is_frozen = node.type != 0;
+    const nb::object set = checked(PySet_New(nullptr));
+    if (!is_frozen) known = set;
+    for (u32 i = 0; i < node.count; ++i) check(PySet_Add(set.ptr(), key(node, i).ptr()));
+    return is_frozen ? keep(known, checked(PyFrozenSet_New(set.ptr()))) : set;
+  }
+
   nb::object build_dict(const Node& node, nb::object& known, bool are_attributes) {
     const bool ordered = node.type != 0;
     known = checked(ordered ? PyODict_New() : PyDict_New());
     for (u32 i = 0; i < node.count; i += 2) {
       const Value saved = graph_.child(node, i);
-      nb::object key = build(saved);
+      nb::object name = key(node, i);
       // Attribute lookup is fast only for interned names.
-      if (are_attributes && saved.tag == Tag::string && PyUnicode_CheckExact(key.ptr()) &&
-          !PyUnicode_CHECK_INTERNED(key.ptr())) {
-        PyObject* interned = key.release().ptr();
+      if (are_attributes && saved.tag == Tag::string && PyUnicode_CheckExact(name.ptr()) &&
+          !PyUnicode_CHECK_INTERNED(name.ptr())) {
+        PyObject* interned = name.release().ptr();
         PyUnicode_InternInPlace(&interned);
-        strings_[saved.word] = key = nb::steal(interned);
+        strings_[saved.word] = name = nb::steal(interned);
       }
-      check((ordered ? PyODict_SetItem : PyDict_SetItem)(known.ptr(), key.ptr(),
+      check((ordered ? PyODict_SetItem : PyDict_SetItem)(known.ptr(), name.ptr(),
                                                          child(node, i + 1).ptr()));
     }
     return known;
@@ -252,11 +270,14 @@ class ObjectBuilder : Pinned {
       }
       return fields;
     };
-    nb::object tensor =
-        (saved.flags & TensorEntry::composite) != 0
-            ? buffers_.helpers().attr("assemble")(
-                  buffers_.dtype(saved), BufferLoader::numbers(graph_.shape(saved)), extras(true))
-            : buffers_.tensor(saved);
+    const bool is_composite = (saved.flags & TensorEntry::composite) != 0;
+    if (is_composite && (saved.flags & (TensorEntry::conjugate | TensorEntry::negative)) != 0)
+      fail(ErrorKind::damaged, {"a tensor that has parts is marked as a lazy view"});
+    if (is_composite) charge_parts(graph_, saved, decoder_.budget());
+    nb::object tensor = is_composite ? buffers_.helpers().attr("assemble")(
+                                           buffers_.dtype(saved),
+                                           BufferLoader::numbers(graph_.shape(saved)), extras(true))
+                                     : buffers_.tensor(saved);
     if ((saved.flags & TensorEntry::conjugate) != 0) tensor = tensor.attr("conj")();
     if ((saved.flags & TensorEntry::negative) != 0)
       tensor = buffers_.helpers().attr("negated")(tensor);
@@ -286,25 +307,31 @@ class ObjectBuilder : Pinned {
     known = checked(has(type) ? as_type(maker)->tp_new(as_type(maker), arguments.ptr(), nullptr)
                               : PyObject_Call(maker.ptr(), arguments.ptr(), nullptr));
     const nb::object made = known;
-    if (has(items) || has(entries)) assembler_.attr("check_container")(made);
+    if (has(entries)) assembler_.attr("check_takes_entries")(made);
     if (has(items)) assembler_.attr("extend")(made, child(node, items));
     if (has(entries)) {
       const Node* pairs = graph_.node_of(graph_.child(node, entries), Kind::dict);
       for (u32 i = 0; pairs && i < pairs->count; i += 2) {
-        const nb::object key = child(*pairs, i);
-        check(PyObject_SetItem(made.ptr(), key.ptr(), child(*pairs, i + 1).ptr()));
+        const nb::object name = key(*pairs, i);
+        check(PyObject_SetItem(made.ptr(), name.ptr(), child(*pairs, i + 1).ptr()));
       }
     }
     if (!has(state)) return made;
     const Value saved = graph_.child(node, state);
-    const Node* attributes = graph_.node_of(saved, Kind::dict);
-    const nb::object value = attributes && !objects_[saved.word]
-                                 ? build_dict(*attributes, objects_[saved.word], true)
-                                 : build(saved);
+    const nb::object value = build_state(saved);
     if (is_guarded_ && has(setter))
       assembler_.attr("check_call")(child(node, setter), nb::make_tuple(made, value));
     has(setter) ? static_cast<void>(child(node, setter)(made, value)) : set_state(made, value);
     if (graph_.node_of(graph_.child(node, content), Kind::module)) note_hooks(made, value);
+    return made;
+  }
+
+  nb::object build_state(Value saved) {
+    const Node* attributes = graph_.node_of(saved, Kind::dict);
+    if (!attributes || objects_[saved.word]) return build(saved);
+    const Sharing::Extent so_far = sharing_.enter();
+    nb::object made = build_dict(*attributes, objects_[saved.word], true);
+    sharing_.leave(saved, so_far);
     return made;
   }
 
@@ -344,6 +371,7 @@ class ObjectBuilder : Pinned {
   nb::object policy_;
   nb::object assembler_;
   bool is_guarded_;
+  Sharing sharing_;
   Table<u8> surveyed_;
   BufferLoader buffers_;
   std::vector<nb::object> objects_;

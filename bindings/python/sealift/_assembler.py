@@ -92,14 +92,15 @@ class Assembler:
                 raise UntrustedError(f"{type(made).__qualname__} has no slot {printable(name)}")
             (object.__setattr__ if is_slot else setattr)(made, name, value)
 
-    def check_container(self, made: Any) -> None:
-        kind = type(made)
-        if not issubclass(kind, list | dict | collections.deque) and not self.may_run_hooks_of(
-            kind
-        ):
-            raise UntrustedError(f"{kind.__qualname__} is not a list or dict")
+    def _require_kind(self, made: Any, kinds: Any, name: str) -> None:
+        if not issubclass(type(made), kinds) and not self.may_run_hooks_of(type(made)):
+            raise UntrustedError(f"{type(made).__qualname__} is not a {name}")
+
+    def check_takes_entries(self, made: Any) -> None:
+        self._require_kind(made, dict, "dict")
 
     def extend(self, made: Any, items: list[Any]) -> None:
+        self._require_kind(made, list | collections.deque, "list")
         require(items, list)
         if hasattr(type(made), "extend"):
             type(made).extend(made, items)

@@ -44,7 +44,7 @@ BUILDERS = {
     "make_device": Builder("_torch.values", Use.CALLED, takes_assembler=True),
     "make_storage": Builder("_torch.values", Use.CALLED),
     "make_jagged": Builder("_torch.values", Use.CALLED),
-    "make_packed_weights": Builder("_torch.values", Use.CALLED),
+    "make_packed_weights": Builder("_torch.values"),  # A bad state crashes torch.
     "fill_optimizer": Builder("_torch.optimizers", Use.CALLED, True, takes_assembler=True),
     "fill_attributes": Builder("_torch.modules", Use.CALLED, checks_arguments=True),
     "fill_parametrized": Builder("_torch.modules", Use.CALLED, True, takes_assembler=True),
@@ -66,6 +66,7 @@ def describe(name: str) -> str:
     """What a message that calls an unsafe builder holds."""
     known = {
         "make_script_module": "a TorchScript module",
+        "make_packed_weights": "a quantized layer's packed weights",
         "make_parcel": "a parcel",
         "fill_nested": "an object that nests a pickle",
     }

@@ -27,7 +27,7 @@ def make_array(data: Any, dtype: Any, shape: tuple[int, ...], is_fortran: bool) 
 
 def make_object_array(shape: tuple[int, ...], ballast: bytes) -> Any:
     """With a byte for each item, so that a small message cannot claim a huge array."""
-    if math.prod(shape) != len(ballast):
+    if math.prod(require(length, int) for length in shape) != len(ballast):
         raise ValueError("the array has another size")
     return np.empty(shape, object)
 

@@ -77,6 +77,10 @@ def state_setter(kind: Any) -> Callable[[Any, Any], None] | None:
     return None
 
 
+def _is_named_tuple(cls: type) -> bool:
+    return any(map(generated.is_named_tuple, cls.__mro__))
+
+
 def safe_uses_of_class(cls: Any) -> int:
     """Of a class that this process has defined."""
     if not isinstance(cls, type) or loading_hook(cls):
@@ -87,7 +91,7 @@ def safe_uses_of_class(cls: Any) -> int:
     if torch and issubclass(cls, torch.nn.Module):
         # TorchScript and torch.fx modules hold code, and have hooks that say so.
         return Use.HELD | Use.FILLED
-    is_data = dataclasses.is_dataclass(cls) or any(map(generated.is_named_tuple, cls.__mro__))
+    is_data = dataclasses.is_dataclass(cls) or _is_named_tuple(cls)
     return Use.HELD | Use.FILLED if is_data else 0
 
 
@@ -98,7 +102,8 @@ def loading_hook(cls: type) -> str | None:
         hooks = ("_missing_",)
     elif cls.__hash__ is not None:  # It can be a key.
         hooks = (*hooks, "__eq__")
-    if issubclass(cls, str | bytes | int | float | frozenset) and not issubclass(cls, enum.Enum):
+    is_constant = issubclass(cls, str | bytes | int | float | complex | frozenset | tuple)
+    if is_constant and not (issubclass(cls, enum.Enum) or _is_named_tuple(cls)):
         return "__new__"  # Which converts its argument.
     for base in cls.__mro__:
         module = str(base.__module__)

@@ -18,6 +18,7 @@ from ._code.origins import by_name, imported
 from ._code.scopes import Scope
 from ._errors import Error
 from ._forms import Ask, Form, Record, Reduced, Replaced, reduced, with_setter
+from ._inert import require
 
 _VARIABLE_OPTIONS = ("bound", "covariant", "contravariant")
 
@@ -91,7 +92,7 @@ def _memoryview(view: memoryview) -> Form:
 
 def make_fraction(numerator: int, denominator: int) -> fractions.Fraction:
     """Never from text, where a short one can stand for a huge number."""
-    return fractions.Fraction(numerator, denominator)
+    return fractions.Fraction(require(numerator, int), require(denominator, int))
 
 
 def _type_alias(alias: Any) -> Form:

@@ -1,5 +1,6 @@
 """What the extension needs from torch in order to take tensors apart and put them together."""
 
+import math
 import warnings
 from typing import Any, NamedTuple
 
@@ -27,6 +28,7 @@ _QUANTIZED = {
     torch.quint2x4: torch.uint8,
 }
 _ELEMENTS_PER_BYTE = {torch.quint4x2: 2, torch.quint2x4: 4}
+_QUANTIZER = ("scale", "zero_point", "scales", "zero_points", "axis")
 _COMPRESSED = ("sparse_csr", "sparse_csc", "sparse_bsr", "sparse_bsc")
 _HOOKS: dict[str, Any] = {
     "_backward_hooks": torch.Tensor.register_hook,
@@ -152,7 +154,7 @@ def negated(tensor: torch.Tensor) -> torch.Tensor:
 
 def assemble(dtype: torch.dtype, shape: tuple[int, ...], parts: dict[str, Any]) -> Any:
     """Checks the parts, since a bad index would read outside the tensor's memory."""
-    require_inert(parts)
+    require_inert(parts, may_expand=True)
     try:
         with warnings.catch_warnings():
             warnings.simplefilter("ignore")  # That these layouts are in beta, or deprecated.
@@ -161,6 +163,11 @@ def assemble(dtype: torch.dtype, shape: tuple[int, ...], parts: dict[str, Any]) 
         raise
     except (RuntimeError, TypeError, KeyError, ValueError, AttributeError) as error:
         raise DamagedError(f"a tensor's parts do not fit: {printable(str(error))}") from error
+
+
+def _own(indices: torch.Tensor) -> torch.Tensor:
+    """Or a write to another tensor on the same memory could undo their check."""
+    return indices.clone()
 
 
 def _assemble(dtype: torch.dtype, shape: tuple[int, ...], layout: str, **parts: Any) -> Any:
@@ -174,10 +181,13 @@ def _assemble(dtype: torch.dtype, shape: tuple[int, ...], layout: str, **parts: 
         return values.cpu().to_mkldnn()
     if layout == "sparse_coo":
         options["is_coalesced"] = parts["coalesced"]
-        return torch.sparse_coo_tensor(parts["indices"], values, shape, **options)
+        return torch.sparse_coo_tensor(_own(parts["indices"]), values, shape, **options)
     if layout not in _COMPRESSED:
         raise UnsupportedError(f"the layout {printable(str(layout))} is not supported")
-    indices = parts["compressed_indices"], parts["plain_indices"]
+    indices = _own(parts["compressed_indices"]), _own(parts["plain_indices"])
+    block = values.shape[indices[0].dim() :][:2] if layout.startswith("sparse_b") else ()
+    if 0 in block:  # torch checks the indices as if it were 1.
+        raise ValueError("the blocks are empty")
     options["layout"] = getattr(torch, layout)
     if not values.is_cpu and not values.is_meta:  # There a failed check would break the device.
         blank = torch.empty(values.shape, dtype=values.dtype, device=CPU)
@@ -189,9 +199,12 @@ def _assemble(dtype: torch.dtype, shape: tuple[int, ...], layout: str, **parts: 
 def _assemble_quantized(dtype: torch.dtype, shape: tuple[int, ...], parts: dict[str, Any]) -> Any:
     values = parts["values"]
     is_packed = dtype in _ELEMENTS_PER_BYTE
-    if values.dtype != _QUANTIZED[dtype] or not (is_packed or values.shape == shape):
+    fits = values.shape == shape
+    if is_packed:
+        fits = values.numel() * _ELEMENTS_PER_BYTE[dtype] >= math.prod(shape)
+    if values.dtype != _QUANTIZED[dtype] or not fits:
         raise ValueError("the values have another dtype or shape")
-    options: Any = {name: part for name, part in parts.items() if name != "values"}
+    options: Any = {name: parts[name] for name in _QUANTIZER if name in parts}
     options |= {"dtype": dtype, "device": values.device}
     make: Any = torch._empty_affine_quantized
     if "axis" in parts:

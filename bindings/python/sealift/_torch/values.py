@@ -76,9 +76,13 @@ def jagged_form(tensor: Any) -> Form:
 
 
 def make_jagged(values: Any, offsets: Any, lengths: Any, dim: int, requires_grad: bool) -> Any:
-    starts = offsets[:-1]
+    if {offsets.dtype, getattr(lengths, "dtype", offsets.dtype)} - {torch.int32, torch.int64}:
+        raise ValueError("a jagged tensor's offsets are not integers")
+    if values.is_quantized:
+        raise ValueError("a jagged tensor's values are quantized")
+    starts, size = offsets[:-1], values.shape[dim - 1]
     ends = offsets[1:] if lengths is None else starts + lengths
-    if ((starts < 0) | (ends < starts) | (ends > values.shape[dim - 1])).any():
+    if ((offsets < 0) | (offsets > size)).any() or ((ends < starts) | (ends > size)).any():
         raise ValueError("a jagged tensor's offsets lie outside its values")
     tensor = torch.nested.nested_tensor_from_jagged(values, offsets, lengths, jagged_dim=dim)
     return tensor.detach().requires_grad_(requires_grad)
