@@ -62,7 +62,7 @@ int main(int argc, char** argv) try {
   add_compile_rows();
   RatioReporter reporter;
   benchmark::RunSpecifiedBenchmarks(&reporter);
-  if (benchmark::GetBenchmarkFilter().empty()) report_memory();
+  if (benchmark::GetBenchmarkFilter().empty()) report_scaling();
 } catch (const std::exception& error) {
   std::fprintf(stderr, "error: %s\n", error.what());
   return 1;

@@ -249,24 +249,36 @@ void add_tensor_rows() {
   add_list_rows();
 }
 
-void report_memory() {
+void report_scaling() {
   using namespace tensors;
+  using State = std::map<std::string, torch::Tensor>;
   if (status_mb("VmRSS:") == 0) return;  // Only Linux reports it.
-  std::printf("\n| Tensors, MB | Codec | Extra MB in save | In restore | In load |\n");
-  std::printf("|---|---|---|---|---|\n");
-  for (const Size size : {Size{12, 768, true}, Size{15, 2048, true}}) {
-    Model model(size);
-    double held = 0;
-    for (const torch::Tensor& tensor : model->parameters())
-      held += static_cast<double>(tensor.nbytes()) / 1e6;
-    for (const char* codec : {"none", "zstd"}) {
-      const File file("bench.out");
-      const double save =
-          peak_growth_mb([&] { sealift::save(model, file.path, {.codec = codec}); });
-      const double restore = peak_growth_mb([&] { sealift::restore(model, file.path); });
-      const double load =
-          peak_growth_mb([&] { static_cast<void>(sealift::load<Model>(file.path)); });
-      std::printf("| %.0f | %s | %.1f | %.1f | %.1f |\n", held, codec, save, restore, load - held);
+  std::printf("\n| Tensors | MB | Codec | Save, ms | Load, ms | Restore, ms ");
+  std::printf(
+      "| Extra MB in save | In load | In restore |\n|---|---|---|---|---|---|---|---|---|\n");
+  const std::tuple<int, int, const char*> inputs[] = {
+      {10'000, 16, "none"},     {100'000, 16, "none"},    {1'000'000, 16, "none"},
+      {100, 2'500'000, "none"}, {800, 2'500'000, "none"}, {800, 2'500'000, "float"}};
+  for (const auto& [count, length, name] : inputs) {
+    const sealift::WriteOptions options{.codec = name};
+    const torch::Tensor values = torch::randn({length});
+    State state;
+    for (int i = 0; i < count; ++i) state["layers." + std::to_string(i)] = values.clone();
+    const double held = 4e-6 * count * length;
+    const File file("bench.out");
+    State loaded;
+    const std::function<void()> steps[] = {[&] { sealift::save(state, file.path, options); },
+                                           [&] { loaded = sealift::load<State>(file.path); },
+                                           [&] { sealift::restore(state, file.path); }};
+    std::vector<double> extra;
+    std::printf("| %d | %.0f | %s |", count, held, name);
+    for (const auto& step : steps) {
+      extra.push_back(peak_growth_mb(step));
+      loaded.clear();
+      reclaim_memory(std::size_t{8} << 30);
+      std::printf(" %.0f |", 1e3 * seconds(step));
+      loaded.clear();
     }
+    std::printf(" %.1f | %.1f | %.1f |\n", extra[0], extra[1] - held, extra[2]);
   }
 }

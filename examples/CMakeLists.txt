@@ -8,4 +8,7 @@ sealift_add_example(own_types)
 if(TARGET sealift::torch)
   sealift_add_example(checkpoint)
   sealift_use_torch(example_checkpoint)
+  # The Python tests run this one, since they can download its weights.
+  add_executable(example_resnet resnet.cpp)
+  sealift_use_torch(example_resnet)
 endif()

@@ -1,6 +1,7 @@
-// Your own types, without LibTorch: an aggregate, a migration, a hierarchy and a codec.
+// Your own types, without LibTorch: an aggregate, a migration, a hierarchy, a codec and tensors.
 #include <algorithm>
 #include <iostream>
+#include <sealift/registry/archive.hpp>
 #include <sealift/sealift.hpp>
 
 struct OldSettings {
@@ -50,6 +51,21 @@ struct Constant final : sealift::Codec {
   }
 };
 
+/// Writes a tensor of three ones, lists the file's tensors, and returns their number.
+std::size_t list_tensors() {
+  const auto ones = std::make_shared<std::array<float, 3>>(std::array{1.0F, 1.0F, 1.0F});
+  const std::shared_ptr<std::byte> storage(ones, reinterpret_cast<std::byte*>(ones->data()));
+  const sealift::HostTensor bias{"float32", sizeof(float), {3}, {1}, storage};
+  sealift::save(sealift::bundle("bias", bias), "model.slift");
+
+  sealift::Archive archive("model.slift");
+  for (const sealift::TensorInfo& info : archive.tensors()) {
+    const auto tensor = archive.read<sealift::HostTensor>(info.name);
+    std::cout << info.name << " has dtype " << tensor.dtype << '\n';
+  }
+  return archive.tensors().size();
+}
+
 int main() try {
   sealift::save(OldSettings{0.01, 1500, "first try"}, "settings.slift");
   const auto settings = sealift::load<Settings>("settings.slift");
@@ -68,7 +84,8 @@ int main() try {
             << settings.learning_rate * schedule->at(5) << ", 4 MB of zeros in " << bytes.size()
             << " bytes\n";
   const bool right = settings.timeout_seconds == 1.5 && schedule->at(5) == 0.5 &&
-                     sealift::deserialize<std::vector<float>>(bytes) == zeros;
+                     sealift::deserialize<std::vector<float>>(bytes) == zeros &&
+                     list_tensors() == 1;
   return right ? 0 : 1;
 } catch (const sealift::Error& error) {
   std::cerr << error.what() << '\n';

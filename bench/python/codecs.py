@@ -13,18 +13,16 @@ import importlib.util
 import itertools
 import math
 import os
-import re
 import tempfile
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Iterable, Iterator
 from pathlib import Path
 from typing import Any
 
 import torch
 
 import sealift
-from cases import LIBC
 from codec_inputs import INPUTS, State, read_checkpoint, sample
-from run import medians, room_for
+from run import medians, peak_megabytes, room_for
 
 HEADER = """\
 | Input | Threads | Codec | Size | dumps, GB/s | loads, GB/s | save, GB/s | load, GB/s \
@@ -127,18 +125,6 @@ class Blosc2(Peer):
 
 
 PEERS = {"zipnn": ZipNN, "blosc2": Blosc2}
-
-
-def peak_megabytes(work: Callable[[], object]) -> float:
-    def resident(field: str) -> float:
-        return int(re.findall(rf"{field}:\s*(\d+)", Path("/proc/self/status").read_text())[0])
-
-    gc.collect()
-    LIBC.malloc_trim(0)
-    Path("/proc/self/clear_refs").write_text("5")  # Resets the high-water mark.
-    before = resident("VmRSS")
-    work()
-    return (resident("VmHWM") - before) * 1024 / 1e6
 
 
 def rows(state: State, threads: int, folder: Path, rounds: int) -> Iterator[list[str]]:

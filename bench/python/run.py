@@ -3,6 +3,7 @@
 import argparse
 import gc
 import mmap
+import re
 import statistics
 import tempfile
 import time
@@ -51,6 +52,18 @@ def medians(contest: Contest, rounds: int, room: int = ROOM) -> dict[str, float]
         for name, work in contest.items():
             times[name].append(seconds(work, repeats[name], room))
     return {name: statistics.median(taken) for name, taken in times.items()}
+
+
+def peak_megabytes(work: Callable[[], object]) -> float:
+    def resident(field: str) -> float:
+        return int(re.findall(rf"{field}:\s*(\d+)", Path("/proc/self/status").read_text())[0])
+
+    gc.collect()
+    LIBC.malloc_trim(0)
+    Path("/proc/self/clear_refs").write_text("5")  # Resets the high-water mark.
+    before = resident("VmRSS")
+    work()
+    return (resident("VmHWM") - before) * 1024 / 1e6
 
 
 def main() -> None:

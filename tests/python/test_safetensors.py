@@ -2,7 +2,9 @@
 
 import io
 import json
+import os
 import random
+import subprocess
 
 import pytest
 import safetensors.torch
@@ -11,7 +13,6 @@ import torch
 import sealift
 from support import assert_same_state, assert_same_tensor, mlp
 
-transformers = pytest.importorskip("transformers")
 DTYPES = """bool uint8 int8 uint16 int16 uint32 int32 uint64 int64 float16 bfloat16 float32 float64
 complex64 float8_e4m3fn float8_e4m3fnuz float8_e5m2 float8_e5m2fnuz float8_e8m0fnu
 float4_e2m1fn_x2""".split()  # noqa: SIM905
@@ -165,6 +166,7 @@ def test_load_says_what_reads_such_a_file(path):
 
 @pytest.fixture(scope="module")
 def gpt2():
+    transformers = pytest.importorskip("transformers")
     try:
         return transformers.AutoModelForCausalLM.from_pretrained("distilbert/distilgpt2").eval()
     except OSError as error:
@@ -176,11 +178,27 @@ def test_a_hugging_face_model_with_tied_weights_restores(gpt2, tmp_path, shard_s
     gpt2.save_pretrained(tmp_path, max_shard_size=shard_size)
     (weights,) = [*tmp_path.glob("model.safetensors*")]
     assert weights.name.endswith(".index.json") == (shard_size == "100MB")
-    model = transformers.AutoModelForCausalLM.from_config(gpt2.config).eval()
+    model = type(gpt2)(gpt2.config).eval()
     assert not sealift.restore(model, weights)
     assert model.lm_head.weight is model.transformer.wte.weight
     tokens = torch.arange(12)[None]
     assert torch.equal(model(tokens).logits, gpt2(tokens).logits)
+
+
+@pytest.mark.skipif("SEALIFT_BUILD" not in os.environ, reason="needs the C++ build")
+def test_a_libtorch_program_runs_a_hugging_face_model_and_gives_its_weights_back(tmp_path, path):
+    hub, torchvision = map(pytest.importorskip, ("huggingface_hub", "torchvision"))
+    try:
+        weights = hub.hf_hub_download("timm/resnet18.a1_in1k", "model.safetensors")
+    except OSError as error:
+        pytest.skip(f"cannot download ResNet-18: {error}")
+    build, back = os.environ["SEALIFT_BUILD"], tmp_path / "back.safetensors"
+    subprocess.run([f"{build}/examples/example_resnet", weights, path], check=True)
+    model, results = torchvision.models.resnet18().eval(), sealift.load_state_dict(path)
+    model.load_state_dict(safetensors.torch.load_file(weights))
+    torch.testing.assert_close(results["scores"], model(results["images"]))
+    subprocess.run([f"{build}/src/cli/sealift", "convert", "--at=model", path, back], check=True)
+    assert_same(safetensors.torch.load_file(back), model.state_dict())
 
 
 @pytest.mark.parametrize(
