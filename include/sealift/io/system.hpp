@@ -324,6 +324,13 @@ SEALIFT_COLD void sync(int fd) {
   }
 }
 
+/// A folder that may be written but not read cannot be synced.
+SEALIFT_COLD void sync_folder(const char* path) {
+  const OwnedFd folder(open(path, O_RDONLY | O_DIRECTORY));
+  if (folder.valid()) return sync(folder.get());
+  if (errno != EACCES && errno != EPERM) fail_call("flushing the folder failed");
+}
+
 // Names
 
 /// False if nothing is there.
@@ -338,6 +345,7 @@ SEALIFT_COLD void follow_links(std::string& path) {
   char target[PATH_MAX];
   for (int hops = 0; hops < 64; ++hops) {
     const ssize_t size = ::readlink(path.c_str(), target, sizeof target);
+    if (size < 0 && errno != EINVAL && errno != ENOENT) fail_call("following the link failed");
     if (size <= 0) return;
     path.erase(target[0] == '/' ? 0 : path.rfind('/') + 1);
     path.append(target, static_cast<std::size_t>(size));
@@ -375,7 +383,9 @@ inline Locked try_lock(int fd) {
 SEALIFT_COLD bool is_named(int fd, const char* path) {
   const Status held = status_of(fd);
   Status named{};
-  return ::lstat(path, &named) == 0 && named.st_dev == held.st_dev && named.st_ino == held.st_ino;
+  if (::lstat(path, &named) == 0) return named.st_dev == held.st_dev && named.st_ino == held.st_ino;
+  if (errno != ENOENT && errno != ESTALE) fail_call("looking up the path failed");
+  return false;
 }
 
 inline bool remove(const char* path) {
@@ -394,8 +404,11 @@ SEALIFT_COLD void copy_permissions([[maybe_unused]] const char* path, const Stat
   const char* const key = "system.posix_acl_access";
   char list[4096];
   const ssize_t size = ::getxattr(path, key, list, sizeof list);
-  if (size > 0) ::fsetxattr(fd, key, list, static_cast<std::size_t>(size), 0);
-  if (size <= 0) ::fremovexattr(fd, key);
+  const auto has_none = [] { return errno == ENODATA || errno == ENOTSUP; };
+  const bool same_list =
+      size > 0 ? ::fsetxattr(fd, key, list, static_cast<std::size_t>(size), 0) == 0
+               : (size == 0 || has_none()) && (::fremovexattr(fd, key) == 0 || has_none());
+  if (!same_list) return;  // Under another list, the old mode would let other people in.
 #endif
   // Another group gets no more than everyone had.
   const mode_t group = same_group ? old.st_mode & 070 : (old.st_mode & 07) << 3;
