@@ -31,6 +31,10 @@ def transformer() -> nn.Module:
     return nn.Sequential(*(nn.TransformerEncoderLayer(768, 12, 3072) for _ in range(12)))
 
 
+def small_tensors() -> dict[str, torch.Tensor]:
+    return {f"layers.{i}.weight": torch.randn(8 + i % 17, 8) for i in range(10_000)}
+
+
 class MLP(nn.Module):
     def __init__(self) -> None:
         super().__init__()
@@ -147,6 +151,40 @@ def _(folder: Path) -> Contest:
     }
 
 
+def reading_safetensors(path: Path) -> Contest:
+    return {
+        "sealift": lambda: sealift.load_state_dict(path),
+        "safetensors + clone": lambda: [
+            t.clone() for t in safetensors.torch.load_file(path).values()
+        ],
+    }
+
+
+@case("340 MB safetensors file: load")
+def _(folder: Path) -> Contest:
+    return reading_safetensors(saved(folder)[1])
+
+
+@case("10,000 small tensors in a safetensors file: load")
+def _(folder: Path) -> Contest:
+    safetensors.torch.save_file(small_tensors(), folder / "small")
+    return reading_safetensors(folder / "small")
+
+
+@case("10,000 small tensors: restore")
+def _(folder: Path) -> Contest:
+    state = small_tensors()
+    sealift.save(state, folder / "ours")
+    safetensors.torch.save_file(state, folder / "theirs")
+    return {
+        "sealift": lambda: sealift.restore(state, folder / "ours"),
+        "safetensors, unchecked": lambda: [
+            state[name].copy_(saved)
+            for name, saved in safetensors.torch.load_file(folder / "theirs").items()
+        ],
+    }
+
+
 @case("340 MB: bytes round trip")
 def _(folder: Path) -> Contest:
     state = transformer().state_dict()
@@ -174,7 +212,7 @@ def _(folder: Path) -> Contest:
 
 @case("10,000 small tensors: bytes round trip")
 def _(folder: Path) -> Contest:
-    state = {f"layers.{i}.weight": torch.randn(8 + i % 17, 8) for i in range(10_000)}
+    state = small_tensors()
     return {
         "sealift": lambda: through_bytes(state),
         "safetensors": lambda: through_safetensors(state),

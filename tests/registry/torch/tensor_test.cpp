@@ -1,3 +1,4 @@
+#include <support/forge.hpp>
 #include <support/torch.hpp>
 
 namespace tensor_test {
@@ -130,6 +131,88 @@ TEST(Tensor, NestedQuantizedAndMkldnnTensorsKeepTheirParts) {
     const Tensor back = trip(real.to_mkldnn());
     EXPECT_TRUE(back.is_mkldnn() && same_bits(back.to_dense(), real));
   }
+}
+
+/// Reads every element, having checked that those of a strided tensor are in its storage.
+void use(const Tensor& tensor) {
+  if (!tensor.defined() || tensor.is_meta() || tensor.numel() == 0 || tensor.numel() > 1 << 20)
+    return;
+  if (tensor.is_nested()) return (void)std::ranges::for_each(tensor.unbind(), use);
+  if (tensor.layout() == c10::kStrided && !tensor.is_quantized()) {
+    ASSERT_LE(at::detail::computeStorageNbytes(tensor.sizes(), tensor.strides(), tensor.itemsize(),
+                                               static_cast<std::size_t>(tensor.storage_offset())),
+              tensor.storage().nbytes());
+  }
+  if (tensor.is_leaf() && tensor.grad().defined() && !tensor.grad().is_nested()) {
+    ASSERT_EQ(tensor.grad().sizes(), tensor.sizes());
+  }
+  try {
+    static_cast<void>((tensor.is_quantized() ? tensor.dequantize() : tensor.to_dense()).clone());
+  } catch (const c10::Error&) {  // NOLINT(bugprone-empty-catch): torch may refuse, but not crash.
+  }
+}
+
+TEST(Tensor, NoEditToAMessageBuildsATensorThatReadsOutsideItsStorage) {
+  const Tensor dense = torch::arange(12.0).view({3, 4});
+  const Tensor graded = dense.clone().requires_grad_();
+  graded.mutable_grad() = dense.clone();
+  const Tensors tensors{
+      dense,
+      dense.t()[1],
+      graded,
+      dense.to_sparse(),
+      dense.to_sparse_csr(),
+      dense.to_sparse_bsc({1, 2}),
+      torch::quantize_per_tensor(dense, 0.5, 1, torch::kQInt8),
+      torch::quantize_per_channel(dense, torch::ones({3}), torch::zeros({3}), 0, torch::kQUInt4x2),
+      at::_nested_tensor_from_tensor_list({dense[0], dense[1].slice(0, 2)})};
+  const std::string message = bytes_of(tensors);
+  sealift::core::FrameSource source;
+  source.add(sealift::core::bytes_of(message));
+  sealift::core::Decoder decoder(source, {});
+  std::vector<std::string> buffers;
+  for (const std::uint32_t i : decoder.all_buffers())
+    buffers.emplace_back(reinterpret_cast<const char*>(decoder.block(i).data),
+                         decoder.graph().buffers[i].size);
+  std::minstd_rand random(1);
+  const auto edit = [&](std::string& bytes) {
+    const int steps[] = {1, 2, 4, 8, 32, -1, -2, -4, 128};
+    const std::size_t unit = random() % 8 == 0 ? 1 : 4;  // Mostly a number's lowest byte.
+    char& byte = bytes[random() % bytes.size() / unit * unit];
+    byte = static_cast<char>(byte + steps[random() % std::size(steps)]);
+  };
+  const char* const wanted = std::getenv("SEALIFT_FORGERIES");
+  const int trials = wanted ? std::stoi(wanted) : 3000;
+  int loaded = 0;
+  for (int trial = 0; trial < trials; ++trial) {
+    std::string manifest = forge::manifest_of(decoder.graph());
+    std::vector<std::string> chunks = buffers;
+    for (int i = trial % 3; i >= 0; --i)
+      edit(random() % 4 == 0 ? chunks[random() % chunks.size()] : manifest);
+    try {
+      std::ranges::for_each(sealift::deserialize<Tensors>(forge::message_of(manifest, chunks),
+                                                          {.max_bytes = 10'000'000}),
+                            use);
+      ++loaded;
+    } catch (const sealift::Error& error) {
+      ASSERT_THAT(error.what(), Not(HasSubstr("checksum")));
+    }
+  }
+  EXPECT_GT(loaded, trials / 20);
+  EXPECT_LT(loaded, trials - trials / 20);
+}
+
+TEST(Tensor, SparseIndicesAreCopiedAndCountAtTheirFullSize) {
+  const Tensor indices = torch::tensor({{1}});
+  const Tensors back =
+      trip(Tensors{indices, torch::sparse_coo_tensor(indices, torch::ones({1}), {2})});
+  back[0].add_(1000);
+  EXPECT_EQ(back[1]._indices().item<std::int64_t>(), 1);
+  const std::int64_t count = std::int64_t{1} << 40;
+  const Tensor huge =
+      at::_sparse_coo_tensor_unsafe(indices.expand({1, count}), torch::ones({1}).expand({count}),
+                                    {2}, torch::layout(torch::kSparse));
+  EXPECT_THAT(ERROR_OF(limit, trip(huge)), HasSubstr("max_bytes"));
 }
 
 TEST(Tensor, GradientsAndRequiresGradAreKept) {
