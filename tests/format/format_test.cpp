@@ -170,6 +170,18 @@ TEST(Format, APointerToItselfIsRefused) {
               HasSubstr("points to itself"));
 }
 
+TEST(Format, APackedArrayMayHaveNoRows) {
+  const std::string message = message_of([](Builder& builder) {
+    const auto packed = builder.open();
+    builder.push(Column{Number::float64, 0}.value());
+    builder.push({Tag::integer, sizeof(double)});
+    builder.push(builder.add_buffer(0, {}, 0, 0));
+    return builder.close(packed, Kind::packed);
+  });
+  EXPECT_THAT(sealift::deserialize<std::vector<double>>(message), IsEmpty());
+  EXPECT_THAT(sealift::deserialize<std::vector<double>>(std::istringstream(message)), IsEmpty());
+}
+
 TEST(Format, UnknownKindsOfNodeStillGiveUpTheirTensors) {
   const auto data = noise(64);
   const TempFolder folder;

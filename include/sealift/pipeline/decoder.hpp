@@ -131,6 +131,7 @@ class Decoder : Pinned {
   /// successors too, since they are numbered in the order in which they will be wanted.
   SEALIFT_OUTLINE void read(u32 buffer, std::byte* to) {
     const u64 size = graph().buffers[buffer].size;
+    if (size == 0) return;                   // `to` may be null.
     if (size < large_buffer) await(buffer);  // A window would use up a stream's next buffers.
     if (buffers_[buffer].block.data || size >= large_buffer) {
       const Request request{buffer, to};
