@@ -32,6 +32,12 @@ class Decoder : Pinned {
 
   bool is_stream() const { return source_.is_stream(); }
   u64 size() const { return source_.size(); }
+  const Preamble& preamble() const { return chunks_.preamble; }
+  const Layout& layout() const { return chunks_.layout; }
+
+  /// Reads chunks of layout(), for a reader that cannot hold a whole buffer. Not for a stream. It
+  /// keeps nothing, so threads may call it at the same time.
+  void read_chunks(Rows<ChunkReader::Job> jobs) { chunks_.read_indexed(jobs); }
 
   /// Whether load() would take the buffer over where it lies.
   bool can_adopt(u32 buffer) const { return adopt(buffer).data != nullptr; }
