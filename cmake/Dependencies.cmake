@@ -22,8 +22,11 @@ else()
     message(STATUS "sealift: LibTorch was not found, so sealift::torch is left out of this build")
   endif()
 endif()
-find_package(SealiftDependencies
-  OPTIONAL_COMPONENTS ${sealift_dependencies} ${sealift_torch_dependencies})
+if(SEALIFT_BUILD_CLI)
+  set(sealift_cli_dependencies cli11)
+endif()
+find_package(SealiftDependencies OPTIONAL_COMPONENTS
+  ${sealift_dependencies} ${sealift_torch_dependencies} ${sealift_cli_dependencies})
 find_package(Threads REQUIRED)
 
 # Unpacks the sources without running their CMake files. `headers` is their include folder.
@@ -56,6 +59,15 @@ if(NOT SEALIFT_WHEEL)
   sealift_fetch_if_missing(boost_preprocessor include
     https://github.com/boostorg/preprocessor/archive/refs/tags/boost-1.90.0.tar.gz
     4a951411d94423e74a4f1df5b1aa5d51996dbfbf01bec35bc51c53af4707bda3)
+endif()
+
+if(SEALIFT_BUILD_CLI)
+  # The library doesn't use it, so it stays out of the headers that get installed.
+  set(library_headers ${sealift_fetched_headers})
+  sealift_fetch_if_missing(cli11 include
+    https://github.com/CLIUtils/CLI11/archive/v2.7.2.tar.gz
+    46eef3101da70852ec7af026e09d485ccee81813331c8c6052d39344443b83da)
+  set(sealift_fetched_headers ${library_headers})
 endif()
 
 if(SEALIFT_WITH_ZSTD AND NOT SealiftDependencies_zstd_FOUND)

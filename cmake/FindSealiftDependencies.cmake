@@ -8,6 +8,7 @@ set(_sealift_flatbuffers_header flatbuffers/flatbuffers.h)
 set(_sealift_xxhash_header xxhash.h)
 set(_sealift_json_header nlohmann/json.hpp)
 set(_sealift_zstd_header zstd.h)
+set(_sealift_cli11_header CLI/CLI.hpp)
 set(_sealift_boost_pfr_header boost/pfr/core_name.hpp) # New in Boost 1.84.
 set(_sealift_boost_preprocessor_header boost/preprocessor/seq/for_each.hpp)
 

@@ -14,7 +14,10 @@ import pytest
 ROOT = Path(__file__).resolve().parents[2]
 PACKAGE = ROOT / "bindings/python/sealift"
 EXTENSION = "_core" + sysconfig.get_config_var("EXT_SUFFIX")
+VERSION = (ROOT / "include/sealift/version.hpp").read_text().split('"')[1]
+COMMAND = f"sealift-{VERSION}.data/scripts/sealift"
 DEBIAN_FILES = {
+    "libcli11-dev": Path("/usr/include/CLI/CLI.hpp"),
     "libflatbuffers-dev": Path("/usr/include/flatbuffers/flatbuffers.h"),
     "nlohmann-json3-dev": Path("/usr/include/nlohmann/json.hpp"),
     "libxxhash-dev": Path("/usr/include/xxhash.h"),
@@ -65,12 +68,15 @@ def check_installation(folder, *pip_arguments):
     assert example, "README.md has no Python example"
     (elsewhere / "example.py").write_text(example[1])
     run(python, "example.py", cwd=elsewhere)
+    run(venv / "bin/sealift", "convert", "run.slift", "small.slift", "--codec=float", cwd=elsewhere)
+    assert "def forward" in run(venv / "bin/sealift", "inspect", "small.slift", cwd=elsewhere)
 
 
 @shares_the_wheel
 def test_builds_against_debians_libraries_without_boost_or_libtorch(wheel):
     cache = (wheel.parent / "cmake/CMakeCache.txt").read_text()
     assert dict(re.findall(r"^SEALIFT_(\w+):(?:FILE)?PATH=(.*)", cache, re.M)) == {
+        "cli11_INCLUDE_DIR": "/usr/include",
         "flatbuffers_INCLUDE_DIR": "/usr/include",
         "json_INCLUDE_DIR": "/usr/include",
         "xxhash_INCLUDE_DIR": "/usr/include",
@@ -81,18 +87,18 @@ def test_builds_against_debians_libraries_without_boost_or_libtorch(wheel):
 
 
 @shares_the_wheel
-def test_holds_the_typed_package_and_nothing_else(wheel):
+def test_holds_the_typed_package_and_the_command_and_nothing_else(wheel):
     sources = [path.relative_to(PACKAGE) for path in PACKAGE.rglob("*.py")]
     expected = {f"sealift/{name}" for name in [*sources, EXTENSION, "_core.pyi", "py.typed"]}
+    expected.add(COMMAND)
     with zipfile.ZipFile(wheel) as archive:
         assert {name for name in archive.namelist() if ".dist-info/" not in name} == expected
 
 
 @shares_the_wheel
 def test_has_the_headers_version_and_torch_only_as_an_extra(wheel):
-    version = (ROOT / "include/sealift/version.hpp").read_text().split('"')[1]
     with zipfile.ZipFile(wheel) as archive:
-        metadata = message_from_bytes(archive.read(f"sealift-{version}.dist-info/METADATA"))
+        metadata = message_from_bytes(archive.read(f"sealift-{VERSION}.dist-info/METADATA"))
     needs = metadata.get_all("Requires-Dist")
     assert [need for need in needs if "extra ==" not in need] == ["cloudpickle>=3"]
     assert 'torch>=2.10; extra == "torch"' in needs
@@ -102,10 +108,12 @@ def test_has_the_headers_version_and_torch_only_as_an_extra(wheel):
 def test_needs_only_the_systems_libraries_and_exports_only_its_entry_point(wheel, tmp_path):
     with zipfile.ZipFile(wheel) as archive:
         extension = archive.extract(f"sealift/{EXTENSION}", tmp_path)
-    dynamic = run("readelf", "--dynamic", extension)
-    needed = set(re.findall(r"\(NEEDED\).*\[(lib[^.]+)", dynamic))
-    assert {"libc"} <= needed <= {"libc", "libm", "libpthread", "libgcc_s", "libstdc++"}
-    assert not re.search(r"\((RPATH|RUNPATH)\)", dynamic)
+        command = archive.extract(COMMAND, tmp_path)
+    for binary in (extension, command):
+        dynamic = run("readelf", "--dynamic", binary)
+        needed = set(re.findall(r"\(NEEDED\).*\[(lib[^.]+)", dynamic))
+        assert {"libc"} <= needed <= {"libc", "libm", "libpthread", "libgcc_s", "libstdc++"}
+        assert not re.search(r"\((RPATH|RUNPATH)\)", dynamic)
     assert run("nm", "--dynamic", "--defined-only", extension).split()[2::3] == ["PyInit__core"]
 
 

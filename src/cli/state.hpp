@@ -1,0 +1,64 @@
+#pragma once
+
+#include <deque>
+#include <unordered_map>
+
+#include "values.hpp"
+
+namespace sealift::cli {
+
+struct NamedTensor {
+  std::string name;
+  u32 tensor;
+};
+
+/// The tensors below a value, under the names that load_state_dict gives them.
+class StateDict : Pinned {
+ public:
+  /// `visit_other` sees the modules, and the values on the way that hold no tensor.
+  StateDict(const Graph& graph, Value root,
+            FunctionRef<void(std::string_view, Value)> visit_other) {
+    by_name_.reserve(graph.tensors.size());
+    walk_names(graph, root, Follow::state, [&](std::string_view name, Value value) {
+      if (value.tag == Tag::tensor) {
+        add(name, value.index());
+        return false;
+      }
+      const bool is_leaf = value.tag != Tag::node || is_opaque(graph.nodes[value.word].kind);
+      if (is_leaf || graph.node_of(value, Kind::module)) visit_other(name, value);
+      return !is_leaf;
+    });
+  }
+
+  const std::deque<NamedTensor>& entries() const { return entries_; }
+
+  /// A tensor's index, or no_index.
+  u32 find(std::string_view name) const {
+    const auto found = by_name_.find(name);
+    return found == by_name_.end() ? no_index : found->second.tensor;
+  }
+
+ private:
+  struct Holder {
+    u32 tensor;
+    u32 last_suffix;
+  };
+
+  /// Keys such as "a.b" and "a" > "b" have one name, so the later gets a number.
+  void add(std::string_view name, u32 tensor) {
+    std::string unique(name);
+    if (const auto taken = by_name_.find(name); taken != by_name_.end()) {
+      for (u32 holder = 0; (holder = find(unique)) != no_index;) {
+        if (holder == tensor) return;
+        unique = concat({name, "#", std::to_string(++taken->second.last_suffix)});
+      }
+    }
+    entries_.push_back({std::move(unique), tensor});
+    by_name_.emplace(entries_.back().name, Holder{tensor, 1});
+  }
+
+  std::deque<NamedTensor> entries_;
+  std::unordered_map<std::string_view, Holder> by_name_;
+};
+
+}  // namespace sealift::cli
