@@ -65,13 +65,13 @@ class Diff : Pinned {
         print_line({place_text((*changes)[i].pair->name), ": ", change_text((*changes)[i])});
       });
     }
-    const auto share = [](u64 differing, u64 all, const char* noun) {
-      return concat({differing == 0 ? "none" : count_text(differing), " of ", counted(all, noun)});
+    const auto share = [&](u64 differing, u64 all, const char* noun) {
+      return concat({is_empty() ? "" : count_text(differing) + " of ", counted(all, noun)});
     };
     std::string summary = share(tensors_.size(), pairing_.tensors.size(), "tensor");
     if (!tensors_only_ || !values_.empty())
-      summary += concat({", ", share(values_.size(), pairing_.value_count, "other value")});
-    print_line({"Different: ", summary, ".",
+      summary += concat({" and ", share(values_.size(), pairing_.value_count, "other value")});
+    print_line({is_empty() ? "No differences in " : "Differences in ", summary, ".",
                 tensors_only_ ? " Only the state dicts' tensors were compared." : ""});
   }
 

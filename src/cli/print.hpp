@@ -1,6 +1,8 @@
 // All text leaves through here, a line at a time, so that nothing from a file can go unescaped.
 #pragma once
 
+#include <sys/ioctl.h>
+
 #include <algorithm>
 #include <cstdio>
 #include <nlohmann/json.hpp>
@@ -39,8 +41,23 @@ inline void flush_out() {
   if (std::fflush(stdout) != 0) system::fail_call("writing to standard output failed");
 }
 
+/// Marks the rest of a line that a terminal would wrap, which could pass for a line of its own.
 inline void print_line(Words words) {
-  write_out(escape(concat(words)) + '\n');
+  static const std::size_t columns = [] {
+    winsize size{};
+    const bool is_known = ::ioctl(STDOUT_FILENO, TIOCGWINSZ, &size) == 0 && size.ws_col >= 20;
+    return is_known ? size.ws_col : std::string::npos;
+  }();
+  const std::string line = escape(concat(words));
+  std::string_view rest = line;
+  // No character takes more columns than bytes.
+  for (std::size_t room = columns; rest.size() > room; room = columns - 4) {
+    while ((rest[room] & 0xC0) == 0x80) --room;
+    write_out(concat({rest.substr(0, room), "\n  ~ "}));
+    rest.remove_prefix(room);
+  }
+  write_out(rest);
+  write_out("\n");
 }
 
 inline void warn(Words words) {

@@ -1,11 +1,14 @@
 """What the commands share: statuses, pipes, terminals and memory. Also verify."""
 
+import fcntl
 import os
 import pty
 import select
 import signal
+import struct
 import subprocess
 import sys
+import termios
 
 import pytest
 import safetensors.torch
@@ -147,6 +150,16 @@ def test_a_terminal_is_neither_given_nor_asked_for_binary(terminal):
     assert "terminal" in complaint("convert", "a.slift", *by_name, status=USAGE)
     assert "terminal" in complaint("inspect", "-", stdin=theirs, status=USAGE)
     assert shown(terminal) == b""
+
+
+def test_a_wrapped_line_cannot_pass_for_another(terminal):
+    fcntl.ioctl(terminal[1], termios.TIOCSWINSZ, struct.pack("4H", 24, 60, 0, 0))
+    sealift.save({"é" + " " * 54 + "Ties": 1}, "b.slift")
+    run("inspect", "b.slift", stdout=terminal[1])
+    screen = b""
+    while more := shown(terminal, 0.2):
+        screen += more
+    assert "  ~ Ties: 1" in screen.decode().splitlines()
 
 
 def test_long_work_shows_progress_on_a_terminal_and_wipes_it(terminal):

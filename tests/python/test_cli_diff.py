@@ -35,7 +35,7 @@ def trained(steps=1):
 
 
 def test_equal_runs_are_equal(files):
-    assert printed("diff", *files(trained(), trained())).startswith("Different: none of ")
+    assert printed("diff", *files(trained(), trained())).startswith("No differences in ")
 
 
 def test_names_shapes_dtypes_and_values(files):
@@ -51,7 +51,7 @@ def test_names_shapes_dtypes_and_values(files):
         "values: 2 of 4 values differ, max abs 3, max rel 0.75, 1 with NaN or infinity",
         "meta: float32 [2, 2] -> float32 [2, 2] meta",
         f"new: only in {b}: float32 [2, 2]",
-        "Different: 6 of 7 tensors, none of 0 other values.",
+        "Differences in 6 of 7 tensors and 0 of 0 other values.",
     ]
 
 
