@@ -112,7 +112,8 @@ class Reader : public Walk {
   friend class Items;
 
   SEALIFT_OUTLINE Value resolve_indirect(Value value) {
-    while (const Node* box = graph_.node_of(value, Kind::box)) {
+    for (u64 hops = 0; const Node* box = graph_.node_of(value, Kind::box); ++hops) {
+      if (hops == graph_.nodes.size()) fail(ErrorKind::mismatch, {"a pointer points to itself"});
       spend(1);
       value = graph_.child(*box, 0);
     }
@@ -131,7 +132,10 @@ class Items : Pinned {
  public:
   SEALIFT_OUTLINE Items(Reader& reader, Value value)
       : reader_(reader), outer_row_(reader.row_), node_(find(reader, value)), size_(node_.count) {
-    if (node_.kind == Kind::packed) size_ = reader.graph().buffers[buffer()].size / row_size();
+    if (is_packed()) {
+      reader.decoder().await(buffer());
+      size_ = reader.graph().buffers[buffer()].size / row_size();
+    }
     reader.spend(node_.count);
   }
   ~Items() { reader_.row_ = outer_row_; }

@@ -13,18 +13,16 @@ import importlib.util
 import itertools
 import math
 import os
-import re
 import tempfile
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Iterable, Iterator
 from pathlib import Path
 from typing import Any
 
 import torch
 
 import sealift
-from cases import LIBC
 from codec_inputs import INPUTS, State, read_checkpoint, sample
-from run import medians
+from run import medians, peak_megabytes, room_for
 
 HEADER = """\
 | Input | Threads | Codec | Size | dumps, GB/s | loads, GB/s | save, GB/s | load, GB/s \
@@ -129,18 +127,6 @@ class Blosc2(Peer):
 PEERS = {"zipnn": ZipNN, "blosc2": Blosc2}
 
 
-def peak_megabytes(work: Callable[[], object]) -> float:
-    def resident(field: str) -> float:
-        return int(re.findall(rf"{field}:\s*(\d+)", Path("/proc/self/status").read_text())[0])
-
-    gc.collect()
-    LIBC.malloc_trim(0)
-    Path("/proc/self/clear_refs").write_text("5")  # Resets the high-water mark.
-    before = resident("VmRSS")
-    work()
-    return (resident("VmHWM") - before) * 1024 / 1e6
-
-
 def rows(state: State, threads: int, folder: Path, rounds: int) -> Iterator[list[str]]:
     coders: dict[str, Any] = {f"sealift {name}": Sealift(state, name) for name in ("float", "zstd")}
     for module, peer in PEERS.items():
@@ -157,8 +143,8 @@ def rows(state: State, threads: int, folder: Path, rounds: int) -> Iterator[list
         {name: functools.partial(coder.save, folder / name) for name, coder in coders.items()},
         {name: functools.partial(coder.load, folder / name) for name, coder in coders.items()},
     ]
-    times = [medians(contest, rounds) for contest in contests]
     size = sum(tensor.nbytes for tensor in state.values())
+    times = [medians(contest, rounds, room_for(size)) for contest in contests]
     for name in coders:
         stored = sum(map(len, dumped[name]))
         yield [
@@ -175,7 +161,7 @@ def main() -> None:
     parser.add_argument("words", nargs="*", help="use the inputs whose names have one of these")
     parser.add_argument("--checkpoint", type=Path, help="use this .safetensors, .slift or .pt file")
     parser.add_argument("--megabytes", type=float, default=64, help="of each input; 0 for all")
-    parser.add_argument("--rounds", type=int, default=3)
+    parser.add_argument("--rounds", type=int, default=5)
     options = parser.parse_args()
     inputs = {
         name: make
