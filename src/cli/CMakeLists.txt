@@ -11,6 +11,8 @@ if(SEALIFT_WITH_ZSTD)
 else()
   target_compile_definitions(sealift_cli PRIVATE SEALIFT_NO_ZSTD)
 endif()
+# Below -O3, GCC would not vectorize the loops over tensors' values.
+set_source_files_properties(main.cpp PROPERTIES COMPILE_OPTIONS -ftree-vectorize)
 # Parsing arguments needs no speed, and optimizing CLI11 would take most of that file's build.
 set_source_files_properties(options.cpp PROPERTIES COMPILE_OPTIONS -O0)
 

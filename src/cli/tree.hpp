@@ -122,9 +122,8 @@ class Tree : Pinned {
     const Node* node = node_of(graph_, value);
     if (node && node->kind == Kind::dict && node->count == 0) return "{}";
     if (!node || !is_short_sequence(*node)) return value_text(graph_, value);
-    std::vector<std::string> items;
-    for (u32 i = 0; i < node->count; ++i)
-      items.push_back(value_text(graph_, child(graph_, value, i)));
+    std::vector<std::string> items(node->count);
+    for (u32 i = 0; i < node->count; ++i) items[i] = value_text(graph_, child(graph_, value, i));
     const auto kind = static_cast<u32>(node->kind);
     return "[({"[kind] + join(items) + "])}"[kind];
   }

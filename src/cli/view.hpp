@@ -87,7 +87,9 @@ class View {
     for (u64 i = 0; i < axis.size;) {
       const u64 at = offset + i * axis.step;
       std::byte* const to = out + i * axis.out_step;
-      if (axes.size() > 1) {
+      if (const u64 rows = axes.size() == 2 ? read_band(window, axes, axis.size - i, at, to) : 0) {
+        i += rows;
+      } else if (axes.size() > 1) {
         read_axes(window, axes.from(1), at, to);
         ++i;
       } else if (const ByteSpan held = window.at(tensor_.buffer, at); held.size() < item_size()) {
@@ -101,6 +103,23 @@ class View {
         i += count;
       }
     }
+  }
+
+  /// Transposes up to `most` rows that lie in one chunk together, which fills the output's cache
+  /// lines whole. Returns their number, maybe 0.
+  u64 read_band(Window& window, Rows<Axis> axes, u64 most, u64 offset, std::byte* out) const {
+    const Axis rows = axes[0];
+    const Axis columns = axes[1];
+    if (rows.step == 0 || rows.out_step > columns.out_step) return 0;
+    const ByteSpan held = window.at(tensor_.buffer, offset);
+    const u64 row_size = (columns.size - 1) * columns.step + item_size();
+    if (held.size() < row_size) return 0;
+    const u64 count = std::min({most, (held.size() - row_size) / rows.step + 1, u64{64}});
+    for (u64 i = 0; i < columns.size; ++i) {
+      copy_items(out + i * columns.out_step, held.data() + i * columns.step,
+                 {count, rows.step, rows.out_step});
+    }
+    return count;
   }
 
   void copy_items(std::byte* to, const std::byte* from, Axis axis) const {
