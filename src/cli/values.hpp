@@ -2,7 +2,7 @@
 // that a writer would give it.
 #pragma once
 
-#include <charconv>
+#include <cmath>
 #include <sealift/graph/names.hpp>
 
 #include "print.hpp"
@@ -128,12 +128,9 @@ inline std::string type_text(const Graph& graph, Value value) {
   return kind < std::size(kinds) ? kinds[kind] : text({"node of kind ", kind});
 }
 
-/// The shortest digits that give the number back.
-template <class Real>
-std::string exact_text(Real number) {
-  char digits[32];
-  const std::string out(digits, std::to_chars(digits, std::end(digits), number).ptr);
-  return out.find_first_of(".en") == std::string::npos ? out + ".0" : out;
+/// With enough digits to give the number back.
+inline std::string exact_text(double number) {
+  return std::isfinite(number) ? Json(number).dump() : real_text(number);
 }
 
 inline std::string node_text(const Graph& graph, Value value) {
@@ -169,7 +166,7 @@ inline std::string value_text(const Graph& graph, Value value) {
     case Tag::float64:
       return exact_text(std::bit_cast<double>(value.word));
     case Tag::float32:
-      return exact_text(std::bit_cast<float>(value.index())) + "f";
+      return real_text(std::bit_cast<float>(value.index()), "%.9gf");
     case Tag::string:
       return concat({"'", clip(graph.string(value.index()), 60), "'"});
     case Tag::bytes:
