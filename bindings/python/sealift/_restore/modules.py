@@ -171,7 +171,7 @@ class ModulePlan:
                 if part is None:
                     self._plan.mismatch(place, "is on the meta device, and not in the message")
                 else:
-                    tensors.plan_tensor(self._plan, live, part, place)
+                    tensors.plan_tensors(self._plan, [(live, part, place)])
 
     def _plan_modes(self, saved: dict[str, Any]) -> None:
         modes = [

@@ -28,7 +28,7 @@ def values_for_meta(plan: RestorePlan, parts: list[Part]) -> list[Any]:
 
 
 def _is_expanded(tensor: torch.Tensor) -> bool:
-    if tensor.layout != torch.strided or tensor.is_nested:
+    if tensor.layout != torch.strided or tensor.is_nested or 0 not in tensor.stride():
         return False
     return any(
         size > 1 and step == 0 for size, step in zip(tensor.shape, tensor.stride(), strict=True)
@@ -94,15 +94,24 @@ def plan_gradient(plan: RestorePlan, live: torch.Tensor, part: Part) -> None:
     plan.changes.append(change)
 
 
-def plan_tensor(plan: RestorePlan, live: torch.Tensor, part: Part, name: str) -> None:
-    (saved,) = values_for_meta(plan, [part]) if is_meta(live) else values(plan, [part])
-    if problem := dtype_problem(live, saved) or shape_problem(live, saved):
-        return plan.mismatch(name, problem)
-    plan.sources[id(live)] = part
+def plan_tensors(plan: RestorePlan, wanted: list[tuple[torch.Tensor, Part, str]]) -> None:
+    """Each live tensor with its part and its name. They are read in one pass, on all threads."""
+    owned = iter(values_for_meta(plan, [part for live, part, _ in wanted if is_meta(live)]))
+    borrowed = iter(values(plan, [part for live, part, _ in wanted if not is_meta(live)]))
+    targets, sources = [], []
+    for live, part, name in wanted:
+        saved = next(owned if is_meta(live) else borrowed)
+        if problem := dtype_problem(live, saved) or shape_problem(live, saved):
+            plan.mismatch(name, problem)
+        else:
+            plan.sources[id(live)] = part
+            targets.append(live)
+            sources.append(saved)
 
     def change() -> None:
-        materialize(plan, live, saved)
         with torch.no_grad():
-            live.copy_(saved)
+            for live, saved in zip(targets, sources, strict=True):
+                materialize(plan, live, saved)
+                live.copy_(saved)
 
     plan.changes.append(change)

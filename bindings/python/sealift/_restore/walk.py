@@ -19,7 +19,7 @@ from .modules import ModulePlan
 from .optimizers import plan_optimizer
 from .plan import RestorePlan
 from .refill import refill
-from .tensors import plan_tensor, values
+from .tensors import plan_tensors, values
 
 _LIVE = (torch.Tensor, torch.nn.Module, torch.optim.Optimizer, torch.Generator, random.Random)
 _CODE = (
@@ -81,29 +81,30 @@ class Walk:
         self._plan, self._parts = plan, plan.parts
         self._seen: dict[int, Any] = {}
         self._filled: dict[int, Any] = {}
+        self._tensors: list[tuple[torch.Tensor, Part, str]] = []
         self._optimizers: list[tuple[Any, Part, str]] = []
 
     def run(self, target: Any, part: Part) -> None:
         if isinstance(target, (*_CODE, str, bytes, int, float, types.NoneType)):
             raise Error(f"the target must be a model or a container, but is {target!r:.80}")
         self._in_place(target, part, "")
+        plan_tensors(self._plan, self._tensors)
         # Last, since they find their parameters through the modules.
         for optimizer, found, name in self._optimizers:
             plan_optimizer(self._plan, optimizer, found, name)
 
     def _in_place(self, live: Any, part: Part, name: str) -> None:
-        plan, kind = self._plan, self._parts.kind(part)
         if id(live) in self._seen or isinstance(live, _CODE):
             return
         self._seen[id(live)] = live
-        if isinstance(live, torch.nn.Module):
-            if kind not in (Kind.MODULE, *_TABLES):
-                return plan.mismatch(name, "is a module, but the message has something else")
+        if isinstance(live, torch.Tensor):
+            self._tensors.append((live, part, name))
+        elif isinstance(live, torch.nn.Module):
+            if self._parts.kind(part) not in (Kind.MODULE, *_TABLES):
+                return self._plan.mismatch(name, "is a module, but the message has something else")
             self._module(live, part, name)
         elif isinstance(live, torch.optim.Optimizer):
             self._optimizers.append((live, part, name))
-        elif isinstance(live, torch.Tensor):
-            plan_tensor(plan, live, part, name)
         elif isinstance(live, torch.Generator):
             self._generator(live, part, name)
         elif self._is_state_dict_of(live, part):
