@@ -21,13 +21,11 @@ class FloatCodec final : public Codec {
       return Writer(space_, recipe, reinterpret_cast<u8*>(out.data()), room)
           .write_chunk(bytes, in.size());
     };
-    const Recipe recipe = recipe_for(dtype);
+    Recipe recipe = recipe_for(dtype);
+    const Recurrence recurring(bytes, in.size(), recipe.shape.width);
+    recipe.tries_zstd |= recurring.runs;
     const std::size_t size = write(recipe, out.size());
-    const std::size_t width = recipe.shape.width;
-    if (width < 4 || in.size() < 4096 || (size != 0 && size < in.size() / 8) ||
-        !has_few_values(bytes, in.size() / width, width)) {
-      return size;
-    }
+    if (!recurring.values || (size != 0 && size < in.size() / 8)) return size;
     // zstd finds whole elements again. This is rare, so a second attempt may overwrite the first.
     const std::size_t whole = write(recipe_for({}), size != 0 ? size : out.size());
     return whole != 0 || size == 0 ? whole : write(recipe, out.size());
@@ -52,10 +50,10 @@ class FloatCodec final : public Codec {
         {"uint64", {8, 0}},
     };
     for (const auto& [name, shape] : known) {
-      if (dtype == name) return {shape, true};
+      if (dtype == name) return {shape, false};
     }
     // Bytes are often text or files, and not numbers.
-    return {{1, 0}, !dtype.empty() && dtype != "uint8"};
+    return {{1, 0}, dtype.empty() || dtype == "uint8"};
   }
 
   core::planes::Workspace space_;

@@ -92,21 +92,63 @@ class Histogram {
   return repeats > samples / 64;
 }
 
-/// Whether many elements that are not zero equal another in a small sample, as in weights that were
-/// quantized. Planes cannot use that. For widths from 4.
-[[gnu::cold]] inline bool has_few_values(const u8* elements, size_t size, size_t width) {
+/// Whether the elements in the middle have a copy within 256 steps, as where each row is doubled.
+/// Samples that are spread over a chunk would seldom meet both.
+[[gnu::cold]] inline bool has_copy(const u8* elements, size_t size, size_t width, size_t step) {
+  const size_t middle = size / 2 / step;  // In steps.
+  if (middle < 4) return false;
+  const auto hash_at = [&](size_t i) {
+    const u8* run = elements + i * width;
+    return (std::rotl(read<u64>(run) * golden, 29) ^ read<u64>(run + 8)) * golden | u64{1} << 32;
+  };
+  // Whatever the distance, the copy of one of these runs of 16 bytes starts on a step.
+  u32 seen[1024] = {};
+  for (size_t i = middle * step + 1; i <= (middle + 1) * step; ++i) {
+    bool has_zero = false;  // Those recur by chance, and masks deal with them.
+    for (size_t at = 0; at < 16; at += width)
+      has_zero |= read<u64>(elements + i * width + at) << (65 - 8 * width) == 0;
+    if (!has_zero) seen[hash_at(i) >> 54] = static_cast<u32>(hash_at(i) >> 22);
+  }
+  const size_t reach = middle < 258 ? middle - 2 : 256;
+  for (size_t i = middle - reach; i <= middle + 1 + reach; ++i) {
+    const u64 hash = hash_at(i * step);
+    if (i != middle + 1 && seen[hash >> 54] == static_cast<u32>(hash >> 22)) return true;
+  }
+  return false;
+}
+
+/// How many of 256 elements are not zero and equal an earlier one, as in weights that were
+/// quantized, for each 16 that don't. They are neighbours, or else spread over the chunk.
+[[gnu::cold]] inline size_t repeats_of_values(const u8* elements, size_t size, size_t width,
+                                              bool neighbours) {
   u64 seen[1024] = {};
   size_t fresh = 0;
   size_t repeated = 0;
   for (size_t i = 0; i < 256; ++i) {
-    const u64 value = read<u64>(elements + spread(i, size - 1) * width) << (64 - 8 * width);
+    const size_t place = neighbours ? size / 512 * 256 + i : spread(i, size - 3);
+    const u64 value = read<u64>(elements + place * width) << (64 - 8 * width);
     if (value << 1 == 0) continue;
     u64& slot = seen[(value ^ value >> 32) * golden >> 54];
     ++(slot == value ? repeated : fresh);
     slot = value;
   }
-  return 3 * repeated > fresh && repeated > 32;
+  return repeated > 32 ? 16 * repeated / fresh : 0;
 }
+
+/// What recurs in a chunk, that planes' Huffman codes cannot use.
+struct Recurrence {
+  bool values = false;
+  bool runs = false;
+
+  [[gnu::cold]] Recurrence(const u8* elements, size_t bytes, size_t width) {
+    if (bytes < 4096) return;
+    const size_t size = bytes / width;
+    // Two bytes have so few values that some recur by chance.
+    values = (width >= 4 && repeats_of_values(elements, size, width, false) > 5) ||
+             (width >= 2 && repeats_of_values(elements, size, width, true) > 32);
+    runs = values || has_copy(elements, size, width, 32) || has_copy(elements, size, width, 256);
+  }
+};
 
 /// Whether enough elements have the bytes of `value` in their planes to be worth a mask.
 [[gnu::noinline]] inline bool is_common(u64 value, const u8* const* planes, size_t width,

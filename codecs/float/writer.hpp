@@ -8,7 +8,7 @@ namespace sealift::core::planes {
 /// How to code the chunks of one dtype.
 struct Recipe {
   Shape shape;
-  bool is_typed;  ///< If not, the bytes may be anything, and zstd always gets a try.
+  bool tries_zstd;  ///< On every plane, and not only where a sample shows repeats.
 };
 
 /// Encodes one chunk. A function that returns false has run out of room.
@@ -118,7 +118,7 @@ class Writer {
       end_ = end;
       if (at_ != start) best = static_cast<size_t>(at_ - start);
     }
-    if (best > 32 && (!recipe_.is_typed || has_repeats(plane, size, collision_rate))) {
+    if (best > 32 && (recipe_.tries_zstd || has_repeats(plane, size, collision_rate))) {
       Scope scope(space_);
       u8* const frame = scope.take(size);
       const size_t stored = space_.zstd.encode(bytes_at(plane, size), room_at(frame, size), {});

@@ -54,6 +54,10 @@ def test_every_dtype_is_bit_exact(tmp_path):
         (lambda w: w * (w.abs() > 0.033), 0.13),
         (lambda w: (w * w[:, :1]) ** 2, 0.835),
         (lambda w: (w * 100).round() / 100, 0.3),
+        (lambda w: (w / w[:, :1] * 2).round().clamp(-7, 7) * w[:, :1], 0.3),
+        (lambda w: w.repeat_interleave(2, 0).bfloat16(), 0.36),
+        (lambda w: w.view(-1, 64).repeat(1, 2), 0.46),
+        (lambda w: w[:256].view(4, -1).repeat_interleave(2, 0).bfloat16(), 0.36),
         (torch.zeros_like, 0.001),
         (lambda w: torch.ones_like(w).tril(), 0.002),
         (lambda w: torch.arange(w.numel()), 0.01),
@@ -64,6 +68,13 @@ def test_tensors_shrink_at_least_as_far_as_with_zstd(make, share):
     message = sealift.dumps(tensor, codec="float")
     assert raw(sealift.loads(message)) == raw(tensor)
     assert len(message) < min(share * tensor.nbytes, size(tensor, "zstd") + 500)
+
+
+@pytest.mark.parametrize("dtype", ["float16", "float32", "float64", "complex64", "int32"])
+def test_an_array_shrinks_as_a_tensor_does(dtype):
+    array = (weights(500, 1024) * 1000).numpy().astype(dtype)
+    assert np.array_equal(sealift.loads(sealift.dumps(array, codec="float")), array)
+    assert size(array) < size(torch.from_numpy(array)) + 1000 < size(array, "zstd")
 
 
 def test_data_without_a_dtype_shrinks_as_with_zstd():

@@ -206,8 +206,9 @@ class DataWalker : public Pinned {
     const auto node = open(object);
     nb::object memory = checked(PyMemoryView_FromObject(exporter));
     const ByteSpan bytes = bytes_in(memory);
+    const u32 dtype = builder_.intern(dtype_in(memory));
     const Payload payload{bytes.data(), nullptr, builder_.keep(share(std::move(memory)))};
-    builder_.push(builder_.add_buffer(bytes.size(), payload, 0, builder_.intern("cpu")));
+    builder_.push(builder_.add_buffer(bytes.size(), payload, dtype, builder_.intern("cpu")));
     return builder_.close(node, Kind::text, named_type(type));
   }
 

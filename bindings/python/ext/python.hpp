@@ -89,6 +89,17 @@ inline MutableByteSpan bytes_in(nb::handle memory) {
   return {static_cast<std::byte*>(buffer->buf), static_cast<std::size_t>(buffer->len)};
 }
 
+/// A hint for codecs, which need only the width and whether it is a float. Empty for plain bytes.
+inline std::string dtype_in(nb::handle memory) {
+  const Py_buffer* buffer = PyMemoryView_GET_BUFFER(memory.ptr());
+  const std::string_view format = buffer->format;
+  if (format.empty() || format == "B") return {};
+  const char* kind = format.front() == 'Z'                                   ? "complex"
+                     : format.find_first_of("efd") != std::string_view::npos ? "float"
+                                                                             : "int";
+  return kind + std::to_string(8 * buffer->itemsize);
+}
+
 /// The engine's memory, lent to Python through the buffer protocol.
 struct Memory {
   ByteSpan bytes;

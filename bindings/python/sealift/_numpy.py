@@ -54,7 +54,10 @@ def _array(array: Any) -> Form:
     if array.dtype.hasobject or array.itemsize == 0:
         return reduced(array)
     is_fortran = array.flags.fnc
-    data = PickleBuffer(np.ascontiguousarray(array.T if is_fortran else array).ravel().view("u1"))
+    flat = np.ascontiguousarray(array.T if is_fortran else array).ravel()
+    # Codecs learn a number's width from its buffer, which some other dtypes cannot give.
+    is_number = array.dtype.kind in "fiuc" and array.dtype.isnative and array.dtype.isbuiltin == 1
+    data = PickleBuffer(flat if is_number else flat.view("u1"))
     return Reduced((make_array, (data, array.dtype, array.shape, is_fortran)))
 
 
