@@ -148,6 +148,14 @@ TEST_P(Damage, BytesAfterAMessageAreRefusedUnlessItIsInAStream) {
   }
 }
 
+TEST_P(Damage, ASecondMessageInAFileIsNotTakenForDamageToTheFirst) {
+  ASSERT_NO_FATAL_FAILURE(start(40));
+  for (const unsigned seed : {1U, 2U}) {
+    offer(message + bytes_of(make_state(40, seed), {.codec = GetParam()}));
+    EXPECT_THAT(ERROR_OF(damaged, sealift::load<State>(path)), HasSubstr("as a stream"));
+  }
+}
+
 INSTANTIATE_TEST_SUITE_P(, Damage, testing::Values("none", "zstd", "float"),
                          [](const auto& codec) { return codec.param; });
 

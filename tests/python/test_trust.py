@@ -308,8 +308,8 @@ def test_missing_packages_are_named_together_and_the_weights_stay_readable(scrip
     for trusted in (False, True):
         with pytest.raises(sealift.MissingPackageError) as caught:
             sealift.load(path, trusted=trusted)
-        assert "vendor 4.2, for vendor.Block (at model.class)" in str(caught.value)
-        assert "second 1, for second (at wrapper.class" in str(caught.value)
+        assert "vendor 4.2, for vendor.Block (at model)" in str(caught.value)
+        assert "second 1, for second (at wrapper" in str(caught.value)
     assert sealift.load_state_dict(path)["model.weight"].shape == (3, 2)
 
     code = """

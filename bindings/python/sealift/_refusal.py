@@ -21,8 +21,8 @@ class Refusal(Exception):
 
     def explain(self, message: _core.Message, is_whole: bool) -> Error:
         def at(node: int | None) -> str:
-            name = "" if node is None else message.name_of(node)
-            return f" (at {printable(name)})" if name else ""
+            name = "" if node is None else message.name_of(node).removesuffix(".class")
+            return f" (at {printable(name)})" if name not in ("", "class") else ""
 
         # A refused class hides what it imports, so a whole load looks at every import.
         imports = (

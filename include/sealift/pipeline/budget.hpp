@@ -20,7 +20,6 @@ class Budget {
     spent_ += count * unit;
   }
   void refund(u64 bytes) { spent_ -= bytes; }
-  u64 spent() const { return spent_; }
 
  private:
   [[noreturn]] SEALIFT_COLD void refuse() const {

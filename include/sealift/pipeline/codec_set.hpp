@@ -34,7 +34,7 @@ SEALIFT_COLD std::unique_ptr<Codec> open_codec(const CodecSet* codecs, std::stri
          {"this program has no codec named '", name, "'; ",
           name == "zstd" || name == "float"
               ? "build it without SEALIFT_NO_ZSTD"
-              : "'none', 'zstd' and 'float' are built in, and Registry::add_codec adds others"});
+              : "'none', 'zstd' and 'float' are built in, and C++ can add others with add_codec"});
   }
   return codec;
 }

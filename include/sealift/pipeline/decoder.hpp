@@ -254,12 +254,13 @@ class Decoder : Pinned {
     if (source_.size() < layout.trailer_size() || !read_trailer(body_end, index))
       locate_end(no_index);
     for (u64 i = 0; i < index.size(); ++i) {
-      if (layout.chunks[i].buffer == no_index && layout.index[i] != index[i]) fail_index();
+      // A sound index may be that of a later message.
+      if (layout.chunks[i].buffer == no_index && layout.index[i] != index[i]) locate_end(no_index);
       layout.index[i] = index[i];
       if (!chunks_.has_valid_size(i)) fail_index();
       layout.place(i);
     }
-    if (layout.end_of(index.size() - 1) != body_end) fail_index();
+    if (layout.end_of(index.size() - 1) != body_end) locate_end(no_index);
   }
 
   /// False if the index doesn't match its hash.
