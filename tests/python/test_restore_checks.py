@@ -1,9 +1,14 @@
 """What restore refuses, and the less usual things that a target holds."""
 
+import argparse
 import copy
 import dataclasses
+import enum
 import functools
+import types
+import uuid
 
+import numpy as np
 import pytest
 import torch
 from torch import nn
@@ -107,3 +112,60 @@ def test_state_is_found_in_slots_helpers_and_a_modules_attributes():
         3,
     )
     assert handles["ema"].parameters[0] is model[0].weight
+
+
+class Stopper:
+    def __init__(self, best=9.0):
+        self.best = best
+        self.settings = Settings()
+
+
+class Phase(enum.Enum):
+    FIRST = 0
+    LAST = 7
+
+
+class Settings:
+    patience = 3
+
+
+def plain_objects(number):
+    return {
+        "stopper": Stopper(number),
+        "progress": types.SimpleNamespace(epoch=number),
+        "args": [argparse.Namespace(rate=number)],
+        "counts": np.full(2, number),
+        "phase": Phase(number),
+        "id": uuid.UUID(int=number),
+    }
+
+
+def test_plain_objects_are_restored_in_place_and_need_no_trust():
+    target = plain_objects(0)
+    held = target | {"args": target["args"][0]}
+    sealift.restore(target, sealift.dumps(plain_objects(7)))
+    assert (held["stopper"].best, held["progress"].epoch, held["counts"][1]) == (7, 7, 7)
+    assert target["args"][0].rate == 7
+    assert (held["id"].int, target["id"].int, target["phase"]) == (0, 7, Phase.LAST)
+
+
+def test_one_object_in_the_target_does_not_stand_for_two_in_the_message():
+    target = dict.fromkeys("ab", types.SimpleNamespace(n=0))
+    sealift.restore(target, sealift.dumps({key: types.SimpleNamespace(n=key) for key in "ab"}))
+    assert (target["a"].n, target["b"].n) == ("a", "b")
+
+    tied = dict.fromkeys("ab", torch.zeros(1))
+    with pytest.raises(sealift.MismatchError, match="b is tied to a, but differs"):
+        sealift.restore(tied, sealift.dumps({"a": torch.ones(1), "b": torch.zeros(1)}))
+    sealift.restore(tied, sealift.dumps({"a": torch.ones(1), "b": torch.ones(1)}))
+    assert tied["b"].item() == 1
+
+
+def test_a_loader_that_was_saved_whole_resumes():
+    def loader():
+        return sealift.ResumableLoader(torch.arange(8), 2)
+
+    saved, target = loader(), loader()
+    next(iter(saved))
+    sealift.restore({"loader": target}, sealift.dumps({"loader": saved}))
+    assert torch.cat(list(target)).tolist() == torch.cat(list(saved)).tolist()

@@ -149,9 +149,8 @@ class ModulePlan:
                 return problem
             self._doubtful_shapes[name] = f"{join(self._name, name)} {problem}"
             self._doubts.mismatched.append(self._doubtful_shapes[name])
-        elif self._state[first] is not saved and not tensors.same_values(self._state[first], saved):
-            return f"is tied to {first}, but differs from it in the message"
-        return None
+            return None
+        return tensors.tie_problem(self._state[first], saved, first)
 
     def saved_attributes(self, path: str) -> dict[str, Part]:
         """Empty unless the message has that module from Python."""

@@ -14,6 +14,12 @@ def refill(live: Any, saved: Any, filled: dict[int, Any]) -> Any:
     if kind in _TABLES:
         filled[id(live)] = live
         contents: Any = {key: refill(live.get(key), one, filled) for key, one in saved.items()}
+    elif (kind.__module__, kind.__name__) == ("numpy", "ndarray"):
+        if not live.flags.writeable or (live.shape, live.dtype) != (saved.shape, saved.dtype):
+            return saved
+        filled[id(live)] = live
+        live[...] = saved
+        return live
     elif kind in (list, set) or (kind is collections.deque and live.maxlen == saved.maxlen):
         filled[id(live)] = live
         contents = saved

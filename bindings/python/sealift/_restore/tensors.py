@@ -55,6 +55,13 @@ def shape_problem(live: torch.Tensor, saved: torch.Tensor) -> str | None:
     return f"has shape {list(live.shape)}, but the message has {list(saved.shape)}"
 
 
+def tie_problem(first: torch.Tensor, saved: torch.Tensor, first_name: str) -> str | None:
+    """For what a message has under two names of one live tensor."""
+    if first is saved or same_values(first, saved):
+        return None
+    return f"is tied to {first_name}, but differs from it in the message"
+
+
 def same_values(one: torch.Tensor, other: torch.Tensor) -> bool:
     if (one.dtype, one.shape, one.layout) != (other.dtype, other.shape, other.layout):
         return False
@@ -98,19 +105,21 @@ def plan_tensors(plan: RestorePlan, wanted: list[tuple[torch.Tensor, Part, str]]
     """Each live tensor with its part and its name. They are read in one pass, on all threads."""
     owned = iter(values_for_meta(plan, [part for live, part, _ in wanted if is_meta(live)]))
     borrowed = iter(values(plan, [part for live, part, _ in wanted if not is_meta(live)]))
-    targets, sources = [], []
+    copies: dict[int, tuple[torch.Tensor, torch.Tensor, str]] = {}
     for live, part, name in wanted:
         saved = next(owned if is_meta(live) else borrowed)
         if problem := dtype_problem(live, saved) or shape_problem(live, saved):
             plan.mismatch(name, problem)
-        else:
+            continue
+        _, first, first_name = copies.setdefault(id(live), (live, saved, name))
+        if first is saved:
             plan.sources[id(live)] = part
-            targets.append(live)
-            sources.append(saved)
+        elif problem := tie_problem(first, saved, first_name):
+            plan.mismatch(name, problem)
 
     def change() -> None:
         with torch.no_grad():
-            for live, saved in zip(targets, sources, strict=True):
+            for live, saved, _ in copies.values():
                 materialize(plan, live, saved)
                 live.copy_(saved)
 

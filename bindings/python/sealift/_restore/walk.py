@@ -1,12 +1,13 @@
 """Pairs each live object in a target with its part of the message."""
 
 import copy
+import enum
 import functools
 import operator
 import random
 import sys
 import types
-from collections.abc import Callable, Iterable, Mapping, MutableMapping
+from collections.abc import Callable, Collection, Iterable, Mapping, MutableMapping
 from typing import Any
 
 import torch
@@ -65,7 +66,7 @@ def _is_live(value: Any, seen: set[int]) -> bool:
     """Whether a value must be restored in place, because the program has other handles to it."""
     if isinstance(value, _LIVE + _CODE) or _is_numpy_generator(value):
         return True
-    if id(value) in seen or isinstance(value, str | bytes | int | float):
+    if id(value) in seen or isinstance(value, str | bytes | int | float | enum.Enum):
         return False
     seen.add(id(value))
     if hasattr(type(value), "load_state_dict") or callable(value):
@@ -76,11 +77,23 @@ def _is_live(value: Any, seen: set[int]) -> bool:
     return any(_is_live(one, seen) for one in held)
 
 
+def _is_its_attributes(value: Any) -> bool:
+    """Whether an object is mutable, and is saved as its attributes."""
+    kind: Any = type(value)
+    is_plain = (
+        kind.__hash__ in (None, object.__hash__)
+        and (kind.__reduce_ex__, kind.__reduce__) == (object.__reduce_ex__, object.__reduce__)
+        and not isinstance(value, Collection)
+    )
+    return is_plain or kind is types.SimpleNamespace
+
+
 class Walk:
     def __init__(self, plan: RestorePlan) -> None:
         self._plan, self._parts = plan, plan.parts
         self._seen: dict[int, Any] = {}
         self._filled: dict[int, Any] = {}
+        self._twins: dict[int, Part] = {}
         self._tensors: list[tuple[torch.Tensor, Part, str]] = []
         self._optimizers: list[tuple[Any, Part, str]] = []
 
@@ -94,12 +107,12 @@ class Walk:
             plan_optimizer(self._plan, optimizer, found, name)
 
     def _in_place(self, live: Any, part: Part, name: str) -> None:
+        if isinstance(live, torch.Tensor):
+            return self._tensors.append((live, part, name))
         if id(live) in self._seen or isinstance(live, _CODE):
             return
         self._seen[id(live)] = live
-        if isinstance(live, torch.Tensor):
-            self._tensors.append((live, part, name))
-        elif isinstance(live, torch.nn.Module):
+        if isinstance(live, torch.nn.Module):
             if self._parts.kind(part) not in (Kind.MODULE, *_TABLES):
                 return self._plan.mismatch(name, "is a module, but the message has something else")
             self._module(live, part, name)
@@ -181,7 +194,9 @@ class Walk:
         plan = self._plan
         plan.report.missing += [join(name, key) for key in members if key not in saved]
         for key, part in saved.items():
-            if key in members and _is_live(members[key], set()):
+            if key in members and (
+                _is_live(members[key], set()) or self._is_twin(members[key], part)
+            ):
                 self._in_place(members[key], part, join(name, key))
             elif key not in members and (not can_grow or self._parts.has_tensors(part)):
                 plan.report.unexpected.append(join(name, key))
@@ -189,6 +204,18 @@ class Walk:
                 plan.changes.append(functools.partial(setter, key, self._parts.build(part)))
             elif self._parts.build(part) != members[key]:
                 plan.mismatch(join(name, key), "cannot be replaced; put it in a dict or a list")
+
+    def _is_twin(self, live: Any, part: Part) -> bool:
+        """An object of the target's class goes into the target's, and so needs no trust."""
+        kind, name, _ = self._parts.message.kind(part)
+        return (
+            kind == Kind.OBJECT
+            and name.rpartition(".")[2] == type(live).__name__
+            and _is_its_attributes(live)
+            and (self._parts.kind(part) in _TABLES or self._parts.pickled_state(part) == NONE)
+            # One object of the target's cannot stand for two of the message's.
+            and self._twins.setdefault(id(live), part) == part
+        )
 
     def _is_state_dict_of(self, live: Any, part: Part) -> bool:
         kind = self._parts.message.kind(part)[0]
@@ -221,6 +248,8 @@ class Walk:
         elif is_object and hasattr(live, "__setstate__") and not self._holds_models(part):
             state = parts.build(parts.pickled_state(part))
             plan.changes.append(functools.partial(live.__setstate__, state))
+        elif is_object and parts.pickled_state(part) == NONE and _is_its_attributes(live):
+            plan.report.missing += [join(name, key) for key in _attributes(live)]
         elif parts.kind(part) in _TABLES:
             members, saved = _attributes(live), parts.children(part)
             if isinstance(live, torch.optim.lr_scheduler.LRScheduler):
