@@ -2,6 +2,8 @@
 
 import ctypes
 import functools
+import io
+import json
 import os
 import pickle
 import random
@@ -182,6 +184,31 @@ def _(folder: Path) -> Contest:
             state[name].copy_(saved)
             for name, saved in safetensors.torch.load_file(folder / "theirs").items()
         ],
+    }
+
+
+@case("Refusing a short stream that claims 64 GB")
+def _(folder: Path) -> Contest:
+    size = 64 * 10**9
+    with open(folder / "hole", "wb") as file:
+        file.truncate(size)
+    huge = torch.from_file(file.name, shared=True, size=size, dtype=torch.uint8)
+    ours = bytes(sealift.serialize(huge, checksum=False)[0])
+    header = json.dumps({"w": {"dtype": "U8", "shape": [size], "data_offsets": [0, size]}}).encode()
+    theirs = len(header).to_bytes(8, "little") + header
+
+    def refusal(error: type[Exception], load: Callable[[], object]) -> Exception:
+        try:
+            load()
+        except error as raised:
+            return raised
+        raise SystemExit("a false claim was not refused")
+
+    return {
+        "sealift": lambda: refusal(sealift.Error, lambda: sealift.load(io.BytesIO(ours))),
+        "safetensors": lambda: refusal(
+            safetensors.SafetensorError, lambda: safetensors.torch.load(theirs)
+        ),
     }
 
 

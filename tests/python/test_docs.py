@@ -21,7 +21,7 @@ optimizer = torch.optim.Adam(model.parameters())
 """
 # For each page: what its snippets take for granted, and what must hold after them.
 AROUND = {
-    "README.md": ("", "assert list(weights)[0] == 'model.layer.weight'"),
+    "README.md": ("", "model.load_state_dict(weights)"),
     "python.md": (
         """
 class Vocabulary:
