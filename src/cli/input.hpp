@@ -54,7 +54,7 @@ class Input : Pinned {
   Input(const std::string& path, const std::string& at, Need need)
       : name_(path == "-" ? "standard input" : path) {
     try {
-      source_ = path.ends_with(".index.json") ? open_weights(path, false, at)
+      source_ = safetensors::names_an_index(path) ? open_weights(path, false, at)
                                               : open_weights(open(path, need), at);
       // One thread for each read: the commands share out the chunks themselves.
       decoder_.emplace(*source_, DecodeOptions{.threads = 1});

@@ -153,3 +153,13 @@ def test_a_real_model_goes_both_ways(path, tmp_path):
         parameter.data = torch.zeros_like(parameter)
     model.load_state_dict(sealift.load(path), strict=False)
     assert torch.equal(bits(model(tokens).logits), logits)
+
+
+def test_the_metadata_of_every_shard_is_kept(flat, tmp_path):
+    for name in "ab":
+        safetensors.torch.save_file({name: torch.ones(1)}, tmp_path / name, {name: "", "of": name})
+    index = tmp_path / "model.safetensors.index.fp16.json"
+    index.write_text(json.dumps({"weight_map": {"a": "a", "b": "b"}}))
+    run("convert", index, flat)
+    expected = {"format": "pt", "a": "", "b": "", "of": "a"}
+    assert safetensors.safe_open(flat, "pt").metadata() == expected

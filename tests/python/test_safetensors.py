@@ -209,6 +209,7 @@ def test_a_libtorch_program_runs_a_hugging_face_model_and_gives_its_weights_back
         ({"a": "../model/one"}, "own folder"),
         ({"a": "one", "b": "both"}, "two tensors named 'a'"),
         ({"a": "model.safetensors.index.json"}, "not a safetensors file"),
+        ({"a": "pointer"}, "shard 'pointer': .*git lfs pull"),
         ({"a": 1}, "weight_map of file names"),
         ({}, "lists no tensors"),
     ],
@@ -218,6 +219,15 @@ def test_a_bad_index_is_refused_with_its_cause(tmp_path, weight_map, problem):
     index.parent.mkdir()
     safetensors.torch.save_file({"a": torch.ones(1)}, index.parent / "one")
     safetensors.torch.save_file({"a": torch.ones(1), "b": torch.ones(1)}, index.parent / "both")
+    (index.parent / "pointer").write_text("version https://git-lfs.github.com/spec/v1\n")
     index.write_text(json.dumps({"weight_map": weight_map}))
     with pytest.raises(sealift.Error, match=problem):
         sealift.load_state_dict(index)
+
+
+def test_a_variants_index_is_read_as_an_editor_may_have_saved_it(tmp_path):
+    tensors = {"é": torch.ones(1)}
+    safetensors.torch.save_file(tensors, tmp_path / "one")
+    index = tmp_path / "model.safetensors.index.fp16.json"
+    index.write_text('{\n"weight_map": {"é": "one"}\n}\n', "utf-8-sig", newline="\r\n")
+    assert_same(sealift.load_state_dict(index), tensors)

@@ -3,6 +3,7 @@
 #include <sealift/format/layout.hpp>
 #include <sealift/format/manifest.hpp>
 #include <sealift/safetensors/header.hpp>
+#include <unordered_set>
 
 namespace sealift::core::safetensors {
 
@@ -70,8 +71,7 @@ class AsMessage final : public Source {
 
   void describe(Builder& builder, std::string_view part) {
     builder.note("format", "safetensors");
-    for (const auto& [key, value] : files_[0].header.metadata)
-      builder.note(std::string(note_prefix) + key, value);
+    add_metadata(builder);
     const auto whole = builder.open();
     const std::string prefix = std::string(part) + '.';
     std::vector<bool> is_taken;  // By a name's index.
@@ -98,6 +98,16 @@ class AsMessage final : public Source {
       builder.push(builder.close(dict, Kind::dict));
     }
     builder.set_root(builder.close(whole, Kind::dict));
+  }
+
+  /// Where shards disagree, the first wins.
+  void add_metadata(Builder& builder) const {
+    std::unordered_set<std::string_view> keys;
+    for (const File& file : files_) {
+      for (const auto& [key, value] : file.header.metadata) {
+        if (keys.insert(key).second) builder.note(std::string(note_prefix) + key, value);
+      }
+    }
   }
 
   Value add(Builder& builder, const File& file, const Entry& tensor) {

@@ -36,6 +36,11 @@ inline bool recognize(std::unique_ptr<Source>& source) {
   return is_safetensors(start);
 }
 
+/// Hugging Face names a variant's index so too: model.safetensors.index.fp16.json.
+inline bool names_an_index(std::string_view path) {
+  return path.ends_with(".json") && path.find(".index", path.rfind('/') + 1) != path.npos;
+}
+
 /// From each shard's file name to the tensors that an index puts there.
 inline std::map<std::string, std::vector<std::string>> read_index(const std::string& path) {
   FileSource file(path.c_str(), false);
@@ -57,6 +62,15 @@ inline std::map<std::string, std::vector<std::string>> read_index(const std::str
   return shards;
 }
 
+inline void require_safetensors(Source& file) {
+  char bytes[64];
+  const std::string_view start(bytes, file.read(0, std::as_writable_bytes(std::span(bytes))));
+  if (is_safetensors(start)) return;
+  const bool is_message = start.starts_with("\x89SLIFT");
+  fail(ErrorKind::damaged, {"it is not a safetensors file: it is ",
+                            is_message ? "a sealift message" : describe_foreign(start)});
+}
+
 inline std::unique_ptr<Source> open_shards(const std::string& index, bool map,
                                            std::string_view part) {
   std::vector<File> files;
@@ -67,8 +81,8 @@ inline std::unique_ptr<Source> open_shards(const std::string& index, bool map,
         fail(ErrorKind::damaged, {"it must be a plain name in the index's own folder"});
       const std::string path = index.substr(0, index.rfind('/') + 1) + name;
       std::unique_ptr<Source> source = std::make_unique<FileSource>(path.c_str(), map);
-      if (source->is_stream() || !recognize(source))
-        fail(ErrorKind::damaged, {"it is not a safetensors file"});
+      if (source->is_stream()) fail(ErrorKind::damaged, {"it is a pipe or a device"});
+      require_safetensors(*source);
       Header header = read_header(*source);
       std::unordered_set<std::string_view> held;
       for (const Entry& tensor : header.tensors) held.insert(tensor.name);
@@ -99,7 +113,7 @@ inline std::unique_ptr<Source> open_weights(std::unique_ptr<Source> source,
 /// `path` may also be the index of a sharded model, such as model.safetensors.index.json.
 inline std::unique_ptr<Source> open_weights(const std::string& path, bool map,
                                             std::string_view part = {}) {
-  if (path.ends_with(".index.json")) return safetensors::open_shards(path, map, part);
+  if (safetensors::names_an_index(path)) return safetensors::open_shards(path, map, part);
   return open_weights(std::make_unique<FileSource>(path.c_str(), map), part);
 }
 
