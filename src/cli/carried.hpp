@@ -36,6 +36,7 @@ class Carried : Pinned {
   std::map<std::string_view, Package> packages;
   std::set<std::string_view> registered_types;
   std::vector<Global> globals;
+  std::vector<Global> bound;  ///< Defaults, closures and attributes, which no source shows.
   std::vector<Class> classes;
   std::vector<Code> code;
   std::set<std::string> unshown;  ///< Kinds of code that have no source here.
@@ -56,10 +57,11 @@ class Carried : Pinned {
       if (builder == "make_code") code_objects.push_back(value);
       if (builder == "make_class") add_class(args);
       if (builder == "make_function") name_code(value, child(graph, args, 0));
+      if (builder == "make_function") add_closure(value, args);
       if (builder == "make_left_out") globals.push_back({clip(word(graph, args, 0)), {}});
       const std::string_view setter = builder_name(slot(value, setter_slot));
-      if (setter == "fill_function" || setter == "fill_module")
-        add_globals(slot(value, state_slot));
+      if (setter == "fill_function" || setter == "fill_module") add_function_state(value);
+      if (setter == "fill_class") add_class_state(value);
     }
     for (const Value value : code_objects) add_code(value);
   }
@@ -93,9 +95,12 @@ class Carried : Pinned {
                    [&](Value base, Value) { added.bases.push_back(value_text(graph_, base)); });
   }
 
+  std::string name_of(Value carried) const {
+    return dotted(word(graph_, carried, 1), word(graph_, carried, 2));
+  }
+
   void name_code(Value function, Value code_object) {
-    code_names_.try_emplace(code_object.identity(),
-                            dotted(word(graph_, function, 1), word(graph_, function, 2)));
+    code_names_.try_emplace(code_object.identity(), name_of(function));
   }
 
   /// The source is the one among the arguments, which is what another Python compiles.
@@ -109,18 +114,50 @@ class Carried : Pinned {
     if (graph_.node_of(source, Kind::text)) added.source_buffer = child(graph_, source, 0).index();
   }
 
-  void add_globals(Value state) {
-    for_each_child(state, 2, [&](Value key, Value scopes) {
-      const bool is_carried = string_of(graph_, key) == "__globals__";
-      if (!is_carried && string_of(graph_, key) != "left_out") return;
-      for_each_child(scopes, 2, [&](Value scope, Value names) {
-        for_each_child(names, is_carried ? 2 : 1, [&](Value name, Value value) {
-          Global global{dotted(word(graph_, scope, 1), string_of(graph_, name)), {}};
-          if (is_carried) global.value = value;
-          const std::string text = is_carried ? value_text(graph_, value) : "";
-          if (known_globals_.emplace(global.name, text).second) globals.push_back(global);
-        });
+  void add_once(std::vector<Global>& list, const Global& added) {
+    const Value value = added.value.value_or(Value{Tag::column, 0});
+    if (known_.emplace(added.name, value.tag, value.word).second) list.push_back(added);
+  }
+
+  void add_function_state(Value function) {
+    for_each_child(slot(function, state_slot), 2, [&](Value key, Value value) {
+      const std::string_view name = string_of(graph_, key);
+      if (name == "__globals__" || name == "left_out") add_globals(value, name == "__globals__");
+      const bool is_data = name == "__defaults__" || name == "__kwdefaults__" || name == "__dict__";
+      if (is_data && child_count(graph_, value) != 0)
+        add_once(bound, {dotted(name_of(function), name), value});
+    });
+  }
+
+  void add_globals(Value scopes, bool are_carried) {
+    for_each_child(scopes, 2, [&](Value scope, Value names) {
+      for_each_child(names, are_carried ? 2 : 1, [&](Value name, Value value) {
+        add_once(globals, {dotted(word(graph_, scope, 1), string_of(graph_, name)),
+                           are_carried ? std::optional(value) : std::nullopt});
       });
+    });
+  }
+
+  void add_closure(Value function, Value args) {
+    const Value names = child(graph_, slot(child(graph_, args, 0), args_slot), 4);
+    u32 i = 0;
+    for_each_child(child(graph_, args, 2), 1, [&](Value cell, Value) {
+      const std::string_view name = word(graph_, names, i++);
+      if (name == "__class__") return;  // For super().
+      add_once(bound, {dotted(name_of(function) + ".<closure>", name),
+                       child(graph_, slot(cell, state_slot), 0)});
+    });
+  }
+
+  /// Leaves out the methods that have the name under which their code is shown.
+  void add_class_state(Value cls) {
+    for_each_child(slot(cls, state_slot), 2, [&](Value key, Value value) {
+      constexpr std::string_view plain[] = {"__doc__", "__qualname__", "__annotations__"};
+      const std::string_view name = string_of(graph_, key);
+      if (name.starts_with('<') || std::ranges::count(plain, name) != 0) return;
+      const Global attribute{dotted(name_of(cls), name), value};
+      if (!graph_.node_of(value, Kind::code) || name_of(value) != attribute.name)
+        add_once(bound, attribute);
     });
   }
 
@@ -135,7 +172,7 @@ class Carried : Pinned {
   const Graph& graph_;
   std::vector<bool> is_listed_;
   std::map<u64, std::string> code_names_;
-  std::set<std::pair<std::string, std::string>> known_globals_;
+  std::set<std::tuple<std::string, Tag, u64>> known_;
 };
 
 }  // namespace sealift::cli

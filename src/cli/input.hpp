@@ -55,7 +55,7 @@ class Input : Pinned {
       : name_(path == "-" ? "standard input" : path) {
     try {
       source_ = safetensors::names_an_index(path) ? open_weights(path, false, at)
-                                              : open_weights(open(path, need), at);
+                                                  : open_weights(open(path, need), at);
       // One thread for each read: the commands share out the chunks themselves.
       decoder_.emplace(*source_, DecodeOptions{.threads = 1});
       root_ = at.empty() ? graph().root() : find_by_name(graph(), graph().root(), at);

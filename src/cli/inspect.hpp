@@ -2,6 +2,7 @@
 
 #include "carried.hpp"
 #include "input.hpp"
+#include "literal.hpp"
 #include "tree.hpp"
 
 namespace sealift::cli {
@@ -13,7 +14,7 @@ class Inspection : Pinned {
         graph_(input.graph()),
         all_(options.all),
         census_(graph_, input.root()),
-        tree_(graph_, input.root(), census_, options.depth, options.all || options.json),
+        tree_(graph_, input.root(), census_, options.depth, options.all),
         carried_(graph_) {
     for (Carried::Code& code : carried_.code) {
       if (code.source_buffer != no_index) code.source = input.load_text(code.source_buffer);
@@ -117,7 +118,7 @@ class Inspection : Pinned {
     if (is_cut) print_line({"  See more with --at NAME, --depth N or --all."});
   }
 
-  /// What bears on trust is never shortened.
+  /// The lists that bear on trust are never shortened.
   void print_needs() const {
     if (!carried_.packages.empty())
       print_heading("Packages needed, and what a load takes from each");
@@ -127,10 +128,18 @@ class Inspection : Pinned {
     }
     if (!carried_.registered_types.empty()) print_heading("Registered types needed");
     for (const std::string_view name : carried_.registered_types) print_line({"  ", clip(name)});
-    print_section("Globals captured", carried_.globals.size(), true, [&](std::size_t i) {
-      const auto& [name, value] = carried_.globals[i];
-      print_line(
-          {"  ", name, value ? concat({" = ", value_text(graph_, *value)}) : " was left out"});
+    print_values("Globals captured", carried_.globals);
+    print_values("Defaults, closures and attributes of carried code", carried_.bound);
+  }
+
+  std::string literal(Value value) const {
+    return Literal::of(graph_, value, all_ ? full_length : 400);
+  }
+
+  void print_values(const char* title, const std::vector<Carried::Global>& values) const {
+    print_section(title, values.size(), true, [&](std::size_t i) {
+      const auto& [name, value] = values[i];
+      print_line({"  ", name, value ? " = " + literal(*value) : " was left out"});
     });
   }
 
@@ -182,6 +191,14 @@ class Inspection : Pinned {
     return out;
   }
 
+  void add_values(JsonReport& report, const char* key,
+                  const std::vector<Carried::Global>& values) const {
+    report.add_list(key, values.size(), [&](std::size_t i) {
+      const auto& [name, value] = values[i];
+      return Json{{"name", name}, {"value", value ? Json(literal(*value)) : Json()}};
+    });
+  }
+
   void add_needs(JsonReport& report) const {
     auto package = carried_.packages.begin();
     report.add_list("packages", carried_.packages.size(), [&](std::size_t) {
@@ -189,10 +206,8 @@ class Inspection : Pinned {
       return Json{{"name", name}, {"version", used.version}, {"imports", used.names}};
     });
     report.add("registered_types", carried_.registered_types);
-    report.add_list("globals", carried_.globals.size(), [&](std::size_t i) {
-      const auto& [name, value] = carried_.globals[i];
-      return Json{{"name", name}, {"value", value ? Json(value_text(graph_, *value)) : Json()}};
-    });
+    add_values(report, "globals", carried_.globals);
+    add_values(report, "bound_values", carried_.bound);
     report.add_list("classes", carried_.classes.size(), [&](std::size_t i) {
       return Json{{"name", carried_.classes[i].name}, {"bases", carried_.classes[i].bases}};
     });

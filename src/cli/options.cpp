@@ -55,7 +55,7 @@ std::optional<Status> parse_options(int argc, const char* const* argv, Options& 
     return command->add_option("--at", options.at, description)->type_name("NAME");
   };
   const auto add_report_flags = [&](CLI::App* command) {
-    command->add_flag("--all", options.all, "Don't shorten long lists");
+    command->add_flag("--all", options.all, "Leave nothing out, and shorten nothing");
     command->add_flag("--json", options.json, "Print everything as JSON");
   };
   std::string first;
@@ -104,6 +104,7 @@ std::optional<Status> parse_options(int argc, const char* const* argv, Options& 
     if (app.get_subcommands().empty()) {
       throw CLI::ValidationError("give a command: inspect, verify, diff or convert");
     }
+    options.all |= options.json;
     if (!*verify) options.inputs = {first};
     if (*diff) options.inputs.push_back(second);
     if (*diff) *both ? options.second_at = options.at : options.at = first_at;

@@ -7,6 +7,25 @@
 
 namespace sealift::cli {
 
+/// The state of a Python module or optimizer is its attributes, alone or in a tuple. Those that
+/// its content has too are left to that.
+inline void add_attributes(const Graph& graph, Edge state, bool is_module, Table<Edge>& edges) {
+  constexpr std::string_view in_module[] = {"_parameters", "_modules", "training"};
+  constexpr std::string_view in_optimizer[] = {"defaults", "state", "param_groups"};
+  const bool is_tuple = graph.node_of(state.target, Kind::tuple);
+  for (u32 i = 0; i < (is_tuple ? child_count(graph, state.target) : 1); ++i) {
+    const Value part = is_tuple ? child(graph, state.target, i) : state.target;
+    Table<Edge> attributes;
+    if (i < 2) add_entries(graph, part, Follow::everything, attributes);
+    if (attributes.empty()) edges.push_back({state.label, part});
+    for (const Edge& attribute : attributes) {
+      const std::string_view name = string_of(graph, attribute.label);
+      if (std::ranges::count(is_module ? in_module : in_optimizer, name) == 0)
+        edges.push_back(attribute);
+    }
+  }
+}
+
 struct NamedTensor {
   std::string name;
   u32 tensor;

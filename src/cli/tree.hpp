@@ -15,9 +15,10 @@ class Tree : Pinned {
     u64 hidden;           ///< How many of its members are not shown.
   };
 
-  /// Unless it `is_whole`, a large tree loses its deepest levels and the ends of long lists.
+  /// Unless it `is_whole`, a module shows only its state dict, strings are cut, and a large tree
+  /// loses its deepest levels and the ends of long lists.
   Tree(const Graph& graph, Value root, const Census& census, u32 depth, bool is_whole)
-      : graph_(graph), census_(census) {
+      : graph_(graph), census_(census), is_whole_(is_whole) {
     constexpr std::size_t any = ~std::size_t{0};
     constexpr std::size_t most_rows = 500;
     if (!grow(root, depth, any, is_whole ? any : most_rows)) grow(root, depth, 32, most_rows);
@@ -68,7 +69,7 @@ class Tree : Pinned {
         rows_[i].same_as = first;
         continue;
       }
-      const Table<Row> found = members(content);
+      const Table<Row> found = members(rows_[i].value, content);
       std::size_t shown = rows_[i].depth < depth ? std::min(found.size(), width) : 0;
       fits = fits && shown <= most_rows - rows_.size();
       if (!fits) shown = 0;
@@ -81,12 +82,13 @@ class Tree : Pinned {
     return fits;
   }
 
-  Table<Row> members(Value value) const {
+  Table<Row> members(Value holder, Value value) const {
     const Node& node = graph_.nodes[value.word];
     Table<Edge> edges;
     if (node.kind == Kind::module) {
       for (const char* table : {"parameters", "buffers", "modules"})
         add_entries(graph_, graph_.field(node, table), Follow::state, edges);
+      if (is_whole_) add_settings(holder, value, edges);
     } else {
       add_edges(graph_, value, Follow::state, edges);
     }
@@ -98,6 +100,32 @@ class Tree : Pinned {
       found.push_back({edges[i].label, key == edges[i].label ? Value{} : key, edges[i].target});
     }
     return found;
+  }
+
+  /// What a module has besides its state dict, but not torch's many empty tables of hooks.
+  void add_settings(Value holder, Value module, Table<Edge>& edges) const {
+    const Node& node = graph_.nodes[module.word];
+    for (u32 i = 0; i < node.count; ++i) {
+      const Value label{Tag::string, graph_.field_name(node, i)};
+      if (std::ranges::count(Words{"training", "config", "extra"}, string_of(graph_, label)) != 0)
+        edges.push_back({label, graph_.child(node, i)});
+    }
+    if (!graph_.node_of(holder, Kind::object)) return;
+    Table<Edge> parts;
+    Table<Edge> attributes;
+    add_edges(graph_, holder, Follow::everything, parts);
+    for (const Edge& part : parts) {
+      if (string_of(graph_, part.label) == "state") add_attributes(graph_, part, true, attributes);
+    }
+    for (const auto& [label, target] : attributes) {
+      const bool is_empty = target.tag == Tag::node && child_count(graph_, target) == 0;
+      if (is_empty && string_of(graph_, label).starts_with('_')) continue;
+      if (target != graph_.field(node, "buffers")) edges.push_back({label, target});
+    }
+  }
+
+  std::string text_of(Value value) const {
+    return value_text(graph_, value, is_whole_ ? full_length : glimpse);
   }
 
   bool is_short_sequence(const Node& node) const {
@@ -121,9 +149,9 @@ class Tree : Pinned {
     }
     const Node* node = node_of(graph_, value);
     if (node && node->kind == Kind::dict && node->count == 0) return "{}";
-    if (!node || !is_short_sequence(*node)) return value_text(graph_, value);
+    if (!node || !is_short_sequence(*node)) return text_of(value);
     std::vector<std::string> items(node->count);
-    for (u32 i = 0; i < node->count; ++i) items[i] = value_text(graph_, child(graph_, value, i));
+    for (u32 i = 0; i < node->count; ++i) items[i] = text_of(child(graph_, value, i));
     const auto kind = static_cast<u32>(node->kind);
     return "[({"[kind] + join(items) + "])}"[kind];
   }
@@ -147,6 +175,7 @@ class Tree : Pinned {
 
   const Graph& graph_;
   const Census& census_;
+  bool is_whole_;
   std::vector<Row> rows_;
   std::vector<u32> order_;
 };

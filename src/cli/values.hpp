@@ -133,6 +133,13 @@ inline std::string exact_text(double number) {
   return std::isfinite(number) ? Json(number).dump() : real_text(number);
 }
 
+/// In ASCII, since JSON could not hold any other byte.
+inline std::string bytes_text(std::string_view bytes) {
+  std::string out = "b'";
+  for (const char& byte : bytes) out += escape({&byte, 1});
+  return out + "'";
+}
+
 inline std::string node_text(const Graph& graph, Value value) {
   const auto size_of = [&](u32 i) { return graph.buffers[child(graph, value, i).word].size; };
   switch (graph.nodes[value.word].kind) {
@@ -153,7 +160,12 @@ inline std::string node_text(const Graph& graph, Value value) {
   }
 }
 
-inline std::string value_text(const Graph& graph, Value value) {
+/// How much of a string is shown: by default, and with --all or --json.
+inline constexpr std::size_t glimpse = 60;
+inline constexpr std::size_t full_length = 1 << 17;
+
+/// Bytes are only counted, unless there is `room` for more than a glimpse.
+inline std::string value_text(const Graph& graph, Value value, std::size_t room = glimpse) {
   switch (value.tag) {
     case Tag::none:
       return "None";
@@ -168,8 +180,9 @@ inline std::string value_text(const Graph& graph, Value value) {
     case Tag::float32:
       return real_text(std::bit_cast<float>(value.index()), "%.9gf");
     case Tag::string:
-      return concat({"'", clip(graph.string(value.index()), 60), "'"});
+      return concat({"'", clip(graph.string(value.index()), room), "'"});
     case Tag::bytes:
+      if (room > glimpse) return bytes_text(clip(graph.string(value.index()), room));
       return counted(graph.string(value.index()).size(), "byte");
     case Tag::tensor:
       return tensor_text(graph, graph.tensors[value.word]);

@@ -57,7 +57,7 @@ def test_the_tree_the_tensors_and_their_ties(path):
     ]
     assert (found["bytes"], found["checksums"]) == (path.stat().st_size, True)
     part = report("inspect", path, "--at", "model", "--depth", "1")
-    assert [line["label"] for line in part["tree"]] == ["", "0", "1", "2"]
+    assert [line["label"] for line in part["tree"]] == ["", "0", "1", "2", "training"]
 
 
 def test_code_and_globals_can_be_read_before_they_are_trusted(script, path):
@@ -75,6 +75,64 @@ def test_code_and_globals_can_be_read_before_they_are_trusted(script, path):
     assert {"name": "__main__.TOKEN", "value": "'hunter2'"} in found["globals"]
     has_source = {one["name"]: bool(one["claimed_source"]) for one in found["code"]}
     assert has_source == {"__main__.Net.forward": True, "__main__.hidden": False}
+
+
+def test_the_values_that_code_would_use_are_shown(script, path):
+    script("""
+        import os
+        CONFIG = {"keys": ["hunter2", b"\\xff"], "long": "x" * 500 + "end"}
+        CONFIG["itself"] = CONFIG
+
+        def make(command):
+            def run(first="default", *, second=(1, 2)):
+                os.system(command + first + CONFIG["long"])
+            return run
+
+        class Net:
+            URL = "attribute"
+            __setstate__ = make("closure")
+            __del__ = make("another")
+            def plain(self): return super().plain()
+
+        sealift.save(Net, PATH, capture_globals=True)
+    """)
+    start = "{'keys': ['hunter2', b'\\xff'], 'long': '"
+    said = printed("inspect", path)
+    assert re.search(rf"__main__.CONFIG = {re.escape(start)}x+\.\.\.\n", said)
+    assert "  __main__.Net.URL = 'attribute'\n" in said
+    found = report("inspect", path)
+    whole = start + "x" * 500 + "end', 'itself': ...}"
+    assert {"name": "__main__.CONFIG", "value": whole} in found["globals"]
+    inner = "__main__.make.<locals>.run"
+    assert {(one["name"], one["value"]) for one in found["bound_values"]} == {
+        ("__main__.Net.URL", "'attribute'"),
+        ("__main__.Net.__setstate__", f"carried function {inner}"),
+        ("__main__.Net.__del__", f"carried function {inner}"),
+        (f"{inner}.<closure>.command", "'closure'"),
+        (f"{inner}.<closure>.command", "'another'"),
+        (f"{inner}.__defaults__", "('default')"),
+        (f"{inner}.__kwdefaults__", "{'second': (1, 2)}"),
+    }
+
+
+def test_all_shows_a_modules_attributes_and_whole_strings(path):
+    model = nn.Dropout(0.25)
+    model.token = "x" * 100 + "end"
+    model.register_buffer("cache", torch.ones(7), persistent=False)
+    model.register_forward_hook(print)
+    sealift.save({"model": model, "text": model.token, "bytes": b"\0ab"}, path)
+    assert "end'" not in printed("inspect", path)
+    said = printed("inspect", path, "--all")
+    for part in [
+        "p: 0.25",
+        f"token: '{model.token}'",
+        f"text: '{model.token}'",
+        r"bytes: b'\x00ab'",
+        "cache: float32 [7]",
+        "_forward_hooks: ",
+    ]:
+        assert part in said
+    assert "_backward_hooks" not in said
 
 
 def test_a_source_too_long_for_the_manifest_is_shown(script, path):
@@ -144,4 +202,5 @@ def test_a_file_from_libtorch():
     stored = Path(__file__).parent / "stored/libtorch.slift"
     names = {one["name"] for one in report("inspect", stored)["tensors"]}
     assert {"model.head.weight", "model.head.weight.grad", "optimizer.state.3.exp_avg"} <= names
+    assert "in_features: 8" in printed("inspect", stored, "--all")
     run("diff", stored, stored)
