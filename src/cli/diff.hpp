@@ -46,6 +46,8 @@ class Diff : Pinned {
         tensors_only_(options.tensors_only ||
                       first.from_safetensors() != second.from_safetensors()),
         pairing_(first, second, tensors_only_) {
+    if (tensors_only_ && pairing_.tensors.empty())
+      fail(ErrorKind::mismatch, {"only tensors were to be compared, and neither input has one"});
     for (const Pair& pair : pairing_.tensors) plan(pair, tensors_);
     for (const Pair& pair : pairing_.changed_values) values_.push_back({&pair});
     for (const Pair& pair : pairing_.buffers) plan(pair, values_);
@@ -171,14 +173,19 @@ class Diff : Pinned {
     });
   }
 
+  std::string text_of(const Graph& graph, Value value) const {
+    return value_text(graph, value, options_.all ? full_length : glimpse);
+  }
+
   std::string change_text(const Change& change) const {
-    const auto& [name, a, b] = *change.pair;
-    if (!b) return concat({"only in ", first_.name(), ": ", value_text(a_, *a)});
-    if (!a) return concat({"only in ", second_.name(), ": ", value_text(b_, *b)});
+    const auto& [name, a, b, is_reordered] = *change.pair;
+    if (is_reordered) return "its children are in another order";
+    if (!b) return concat({"only in ", first_.name(), ": ", text_of(a_, *a)});
+    if (!a) return concat({"only in ", second_.name(), ": ", text_of(b_, *b)});
     std::string out;
     if (change.has_other_form) {
-      const std::string before = value_text(a_, *a);
-      const std::string after = value_text(b_, *b);
+      const std::string before = text_of(a_, *a);
+      const std::string after = text_of(b_, *b);
       out = before == after ? before + " has changed" : concat({before, " -> ", after});
     }
     if (change.job == no_index) return out;
@@ -195,9 +202,9 @@ class Diff : Pinned {
     return concat({out, ", ", count_text(job.tally.non_finite), " with NaN or infinity"});
   }
 
-  static Json side_json(const Graph& graph, std::optional<Value> value) {
+  Json side_json(const Graph& graph, std::optional<Value> value) const {
     if (!value) return nullptr;
-    if (value->tag != Tag::tensor) return value_text(graph, *value);
+    if (value->tag != Tag::tensor) return text_of(graph, *value);
     return tensor_json(graph, graph.tensors[value->word]);
   }
 
@@ -206,6 +213,7 @@ class Diff : Pinned {
     out["name"] = change.pair->name;
     out["first"] = side_json(a_, change.pair->first);
     out["second"] = side_json(b_, change.pair->second);
+    if (change.pair->is_reordered) out["reordered"] = true;
     if (change.job == no_index) return out;
     const Job& job = jobs_[change.job];
     out["count"] = job.count;

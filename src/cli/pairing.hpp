@@ -13,6 +13,7 @@ struct Pair {
   std::string name;
   std::optional<Value> first;
   std::optional<Value> second;
+  bool is_reordered = false;  ///< Two modules have the same children in different orders.
 };
 
 /// Walks two inputs side by side. It compares their small values, and lists the bulk data whose
@@ -36,7 +37,7 @@ class Pairing : Pinned {
  private:
   struct Side {
     const Graph& graph;
-    std::vector<bool> is_in_state;  ///< By tensor.
+    std::vector<bool> is_unpaired;  ///< By tensor: only this state dict has one of its names.
   };
 
   struct Step {
@@ -50,18 +51,19 @@ class Pairing : Pinned {
     const auto ignore = [](std::string_view, Value) {};
     const StateDict first(a_.graph, root_a, ignore);
     const StateDict second(b_.graph, root_b, ignore);
-    a_.is_in_state.resize(a_.graph.tensors.size());
-    b_.is_in_state.resize(b_.graph.tensors.size());
+    a_.is_unpaired.resize(a_.graph.tensors.size());
+    b_.is_unpaired.resize(b_.graph.tensors.size());
     tensors.reserve(first.entries().size());
     for (const auto& [name, tensor] : first.entries()) {
-      a_.is_in_state[tensor] = true;
       Pair& pair = tensors.emplace_back(Pair{name, Value{Tag::tensor, tensor}, {}});
       if (const u32 other = second.find(name); other != no_index)
         pair.second = {Tag::tensor, other};
+      if (!pair.second) a_.is_unpaired[tensor] = true;
     }
     for (const auto& [name, tensor] : second.entries()) {
-      b_.is_in_state[tensor] = true;
-      if (first.find(name) == no_index) tensors.push_back({name, {}, Value{Tag::tensor, tensor}});
+      if (first.find(name) != no_index) continue;
+      b_.is_unpaired[tensor] = true;
+      tensors.push_back({name, {}, Value{Tag::tensor, tensor}});
     }
     for (const Pair& pair : tensors) {
       if (!pair.first || !pair.second || !is_new(*pair.first, *pair.second)) continue;
@@ -101,7 +103,7 @@ class Pairing : Pinned {
   }
 
   static bool is_listed(const Side& side, std::optional<Value> value) {
-    return value && value->tag == Tag::tensor && side.is_in_state[value->word];
+    return value && value->tag == Tag::tensor && side.is_unpaired[value->word];
   }
 
   void report(u32 step) {
@@ -149,7 +151,29 @@ class Pairing : Pinned {
       };
       if (kind(a_.graph, a) != kind(b_.graph, b)) return;
     }
+    if (x.kind == Kind::module && are_reordered(a, b)) {
+      report(step);
+      changed_values.back().is_reordered = true;
+    }
     pair_members(step);
+  }
+
+  /// A Sequential runs its children in their order.
+  bool are_reordered(Value a, Value b) {
+    const auto names = [this](const Graph& graph, Value module) {
+      Table<Edge> edges;
+      add_entries(graph, field(graph, module, "modules"), Follow::state, edges);
+      work_ += edges.size();
+      std::vector<std::string_view> found;
+      for (const Edge& edge : edges) found.push_back(string_of(graph, edge.label));
+      return found;
+    };
+    std::vector<std::string_view> first = names(a_.graph, a);
+    std::vector<std::string_view> second = names(b_.graph, b);
+    if (first == second) return false;
+    std::ranges::sort(first);
+    std::ranges::sort(second);
+    return first == second;
   }
 
   static Table<Edge> members(const Graph& graph, Value value) {

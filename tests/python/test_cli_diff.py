@@ -1,4 +1,6 @@
+import copy
 import math
+from collections import OrderedDict
 
 import numpy as np
 import pytest
@@ -7,7 +9,7 @@ import torch
 from torch import nn
 
 import sealift
-from command import DIFFERENT, needs_command, printed, report, run
+from command import DIFFERENT, USAGE, complaint, needs_command, printed, report, run
 from support import mlp, train
 
 pytestmark = needs_command
@@ -181,3 +183,29 @@ def test_cycles_end_and_long_lists_are_shortened(files):
     a, b = files(*sides)
     assert "and 50 more" in printed("diff", a, b, status=DIFFERENT)
     assert len(printed("diff", a, b, "--all", status=DIFFERENT).splitlines()) == 101
+
+
+def test_the_order_of_a_modules_children_counts_but_not_a_dicts(files):
+    layers = [("linear", nn.Linear(2, 2)), ("relu", nn.ReLU())]
+    run("diff", *files(dict(layers), dict(layers[::-1])))
+    a, b = files(*({"net": nn.Sequential(OrderedDict(one))} for one in (layers, layers[::-1])))
+    assert "net: its children are in another order" in printed("diff", a, b, status=DIFFERENT)
+    assert changes(a, b, kind="values")["net"]["reordered"]
+
+
+def test_a_tensor_that_both_have_counts_where_only_one_has_it(files):
+    first = nn.Linear(2, 2)
+    second = copy.deepcopy(first)
+    second.bias.grad = gradient = torch.ones(2)
+    found = changes(*files([first, gradient], [second, gradient]), kind="values")
+    assert found.keys() == {"0.bias.grad"}
+
+
+def test_having_no_tensors_to_compare_is_not_being_equal(files):
+    a, b = files({"weight": np.ones(2)}, {"weight": np.zeros(2)})
+    assert "neither input has one" in complaint("diff", a, b, "--tensors", status=USAGE)
+
+
+def test_json_has_the_whole_of_a_changed_string(files):
+    found = changes(*files("x" * 100 + "a", "x" * 100 + "b"), kind="values")[""]
+    assert (found["first"][-2:], found["second"][-2:]) == ("a'", "b'")
