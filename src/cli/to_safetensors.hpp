@@ -18,13 +18,11 @@ class SafetensorsWriter : Pinned {
   explicit SafetensorsWriter(Input& input)
       : input_(input),
         graph_(input.graph()),
-        state_(graph_, input.root(), [this](std::string_view name, Value value) {
-          if (graph_.node_of(value, Kind::module)) {
-            modules_.add(name);
-          } else if (value.tag != Tag::none && !graph_.node_of(value, Kind::import)) {
-            values_.add(name);
-          }
-        }) {
+        state_(graph_, input.root(),
+               [this](std::string_view name, Value value) { leave_out(name, value); }) {
+    if (state_.entries().empty() && !input.from_safetensors())
+      fail(ErrorKind::unsupported,
+           {"there is no tensor to write, and safetensors holds nothing else"});
     Examples refused;
     for (const NamedTensor& entry : state_.entries()) {
       const std::string why = obstacle(entry);
@@ -84,12 +82,15 @@ class SafetensorsWriter : Pinned {
         if (!is_written[index]) others.add(name);
       }
     }
+    Examples renamed;
+    for (const std::string& name : state_.renamed()) renamed.add(name);
     modules_.report("left out: the classes and settings of ", "module");
     values_.report("left out: ", "non-tensor value");
     others.report("left out, not being in the state dict: ", "tensor");
     extras.report("left out: the class, attributes or hooks of ", "tensor");
     placed.report("left out: the devices of ", "tensor");
     copies.report("shared memory becomes a copy for ", "name");
+    renamed.report("a number is added to the name, which was taken, of ", "tensor");
   }
 
  private:
@@ -112,6 +113,19 @@ class SafetensorsWriter : Pinned {
       if (count != 0) warn({start, text(noun)});
     }
   };
+
+  void leave_out(std::string_view name, Value value) {
+    const std::string_view label = name.substr(name.rfind('.') + 1);
+    const bool is_maker = graph_.node_of(value, Kind::import) &&
+                          std::ranges::count(Words{"class", "call", "setter"}, label) != 0;
+    if (graph_.node_of(content_of(graph_, value), Kind::module)) {
+      modules_.add(name);
+    } else if (label == "state" && word(graph_, value, 0) == "_metadata") {
+      values_.add(dotted(name, "_metadata"));  // Of a saved state_dict().
+    } else if (value.tag != Tag::none && !is_maker) {
+      values_.add(name);
+    }
+  }
 
   static bool is_utf8(std::string_view text) {
     for (std::size_t size = 0; !text.empty(); text.remove_prefix(size)) {

@@ -1,5 +1,6 @@
 import json
 
+import numpy as np
 import pytest
 import safetensors
 import safetensors.torch
@@ -163,3 +164,27 @@ def test_the_metadata_of_every_shard_is_kept(flat, tmp_path):
     run("convert", index, flat)
     expected = {"format": "pt", "a": "", "b": "", "of": "a"}
     assert safetensors.safe_open(flat, "pt").metadata() == expected
+
+
+def test_what_is_left_out_or_renamed_has_the_name_that_its_owner_knows(path, flat):
+    value = {"array": np.ones(2), "dtype": torch.half, "options": {"a": 1, "b": 2}}
+    value |= {"saved": mlp().state_dict(), "a.b": torch.ones(1), "a": {"b": torch.ones(2)}}
+    sealift.save(value, path)
+    said = complaint("convert", path, flat)
+    assert "4 non-tensor values: array, dtype, options, saved.state._metadata\n" in said
+    assert "which was taken, of 1 tensor: a.b#2\n" in said
+
+
+def test_a_file_with_no_tensors_is_not_replaced_by_an_empty_one(path):
+    sealift.save({"weight": np.ones(2)}, path)
+    assert "no tensor" in complaint("convert", path, path, "--to=safetensors", status=UNSUPPORTED)
+    assert list(sealift.load(path)) == ["weight"]
+
+
+def test_a_web_of_other_objects_beside_the_tensors_is_no_obstacle(path, flat):
+    web = [[] for _ in range(30)]
+    for one in web:
+        one += web
+    sealift.save({"web": web, "weight": torch.ones(1)}, path)
+    assert "1 non-tensor value: web\n" in complaint("convert", path, flat)
+    run("diff", path, path)
