@@ -236,7 +236,7 @@ class Diff : Pinned {
   std::vector<Change> values_;
   std::vector<Job> jobs_;
   IndexMap job_of_;
-  Tasks tasks_;
+  Tasks tasks_{std::max(first_.buffer_bytes(), second_.buffer_bytes())};
 };
 
 inline Status diff(const Options& options) {

@@ -6,6 +6,7 @@
 #include <sealift/safetensors/open.hpp>
 
 #include "progress.hpp"
+#include "rereads.hpp"
 
 namespace sealift::cli {
 
@@ -89,6 +90,15 @@ class Input : Pinned {
     }
   }
 
+  /// To be asked before reading a chunk of `buffer`. Empty unless that is all in memory.
+  ByteSpan kept(u32 buffer) {
+    try {
+      return rereads_.want(*decoder_, buffer);
+    } catch (...) {
+      rethrow_as_error({name_, ": "});
+    }
+  }
+
   /// A whole buffer, which stays in memory. From a pipe, so do all the others.
   std::string_view load_text(u32 buffer) {
     try {
@@ -124,6 +134,7 @@ class Input : Pinned {
   std::unique_ptr<Source> source_;
   std::optional<Decoder> decoder_;
   Value root_;
+  Rereads rereads_;
 };
 
 }  // namespace sealift::cli

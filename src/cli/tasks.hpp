@@ -11,12 +11,18 @@ namespace sealift::cli {
 /// small ones. Its own size doesn't depend on theirs.
 class Tasks {
  public:
+  /// `stored` is how many bytes the tensors are views of.
+  explicit Tasks(u64 stored) : stored_(stored) {}
+
   /// Adds the next tensor, to be taken `piece` items at a time.
   void add(u64 count, u64 item_size, u64 piece) {
     u64 bytes = 0;
     if (__builtin_mul_overflow(count, item_size, &bytes) ||
-        __builtin_add_overflow(bytes_, bytes, &bytes_)) {
-      fail(ErrorKind::limit, {"the tensors expand to more than 2^64 bytes"});
+        __builtin_add_overflow(bytes_, bytes, &bytes_) ||
+        (bytes_ >> 32 != 0 && bytes_ / 1024 > stored_)) {
+      fail(ErrorKind::limit,
+           {"expanded or overlapping views make over 4 GiB of values, more than ",
+            "1024 times the ", stored_, " bytes stored; pick another part with --at"});
     }
     const bool is_small = bytes < chunk_size && count <= piece;
     if (!is_small || room_ <= bytes) {
@@ -56,6 +62,7 @@ class Tasks {
     u64 piece;
   };
 
+  u64 stored_;
   Table<Start> starts_;
   Table<Tensor> tensors_;
   u64 size_ = 0;

@@ -158,17 +158,15 @@ class SafetensorsWriter : Pinned {
   }
 
   std::string metadata() const {
-    std::map<std::string_view, std::string_view> entries{{"format", "pt"}};
+    std::map<std::string, std::string_view> entries{{"format", "pt"}};
     for (const Note& note : graph_.notes) {
       const std::string_view key = graph_.string(note.key);
       if (!key.starts_with(safetensors::note_prefix)) continue;
       if (!is_utf8(key) || !is_utf8(graph_.string(note.value)))
         fail(ErrorKind::damaged, {"the note '", key, "' is not UTF-8"});
-      entries[key.substr(safetensors::note_prefix.size())] = graph_.string(note.value);
+      entries[std::string(key.substr(safetensors::note_prefix.size()))] = graph_.string(note.value);
     }
-    Json object;
-    for (const auto& [key, value] : entries) object[std::string(key)] = value;
-    return object.dump();
+    return nlohmann::json(entries).dump();
   }
 
   void plan() {
@@ -203,7 +201,7 @@ class SafetensorsWriter : Pinned {
   Examples values_;
   StateDict state_;
   std::vector<const NamedTensor*> order_;
-  Tasks tasks_;
+  Tasks tasks_{input_.buffer_bytes()};
   std::string header_;
 };
 

@@ -11,10 +11,13 @@ class Window {
     bytes_.extend(chunk_size);
   }
 
-  /// The bytes from `offset` to the end of their chunk. Valid until the next call.
+  /// The bytes from `offset` to the end of their chunk, or further. Valid until the next call.
   ByteSpan at(u32 buffer, u64 offset) {
     const u64 chunk = chunk_at(buffer, offset);
-    if (!holds(chunk)) load(chunk);
+    if (!holds(chunk)) {
+      if (const ByteSpan all = input_.kept(buffer); !all.empty()) return all.subspan(offset);
+      load(chunk);
+    }
     return ByteSpan(held_[chunk - first_].to, layout_.chunks[chunk].size)
         .subspan(offset % chunk_size);
   }

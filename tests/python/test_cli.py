@@ -20,6 +20,7 @@ from command import (
     DAMAGED,
     IO,
     UNCHECKED,
+    UNSUPPORTED,
     USAGE,
     complaint,
     needs_command,
@@ -200,3 +201,35 @@ def test_memory_does_not_grow_with_a_tensor(arguments):
     two_cpus = "import os; os.sched_setaffinity(0, list(os.sched_getaffinity(0))[:2])"
     command = [sys.executable, "-c", two_cpus + PEAK, COMMAND, *arguments.split()]
     assert int(subprocess.check_output(command)) < 128 << 10
+
+
+def seconds(*arguments):
+    """Of the processor, so that a busy machine doesn't matter."""
+    before = os.times()
+    run(*arguments)
+    after = os.times()
+    return sum(after[2:4]) - sum(before[2:4])
+
+
+def test_many_views_do_not_each_cost_as_much_as_their_storage():
+    matrix = torch.rand(2500, 2000)
+    sealift.save(list(matrix.T), "b.slift", codec="float")
+    assert seconds("convert", "b.slift", "b.safetensors") < 2
+    assert seconds("diff", "b.slift", "b.safetensors") < 2
+    columns = safetensors.torch.load_file("b.safetensors")
+    assert torch.equal(torch.stack([columns[str(i)] for i in range(2000)], 1), matrix)
+
+
+def test_much_metadata_is_converted_in_linear_time():
+    metadata = {f"key{i:06}": "" for i in range(100_000)}
+    safetensors.torch.save_file({"a": torch.ones(1)}, "b.safetensors", metadata)
+    assert seconds("convert", "b.safetensors", "c.safetensors") < 2
+
+
+@pytest.mark.parametrize(
+    "arguments", ["convert b.slift - --to safetensors", "diff b.slift b.slift"]
+)
+def test_a_small_file_whose_views_are_vast_is_refused_at_once(arguments):
+    sealift.save(torch.ones(200_000).unfold(0, 100_000, 1), "b.slift")
+    options = {"stdout": subprocess.DEVNULL, "status": UNSUPPORTED}
+    assert "1024 times the 800000 bytes" in complaint(*arguments.split(), **options)
