@@ -82,7 +82,7 @@ class Tree : Pinned {
     return fits;
   }
 
-  Table<Row> members(Value holder, Value value) const {
+  Table<Row> members(Value holder, Value value) {
     const Node& node = graph_.nodes[value.word];
     Table<Edge> edges;
     if (node.kind == Kind::module) {
@@ -103,7 +103,7 @@ class Tree : Pinned {
   }
 
   /// What a module has besides its state dict, but not torch's many empty tables of hooks.
-  void add_settings(Value holder, Value module, Table<Edge>& edges) const {
+  void add_settings(Value holder, Value module, Table<Edge>& edges) {
     const Node& node = graph_.nodes[module.word];
     for (u32 i = 0; i < node.count; ++i) {
       const Value label{Tag::string, graph_.field_name(node, i)};
@@ -117,10 +117,14 @@ class Tree : Pinned {
     for (const Edge& part : parts) {
       if (string_of(graph_, part.label) == "state") add_attributes(graph_, part, true, attributes);
     }
+    if ((attributes_seen_ += attributes.size()) > (u64{1} << 20) + graph_.tags.size())
+      fail(ErrorKind::limit,
+           {"too many modules share their attributes; leave out --all and --json"});
+    const Value persistent_buffers = graph_.field(node, "buffers");
     for (const auto& [label, target] : attributes) {
       const bool is_empty = target.tag == Tag::node && child_count(graph_, target) == 0;
       if (is_empty && string_of(graph_, label).starts_with('_')) continue;
-      if (target != graph_.field(node, "buffers")) edges.push_back({label, target});
+      if (target != persistent_buffers) edges.push_back({label, target});
     }
   }
 
@@ -176,6 +180,7 @@ class Tree : Pinned {
   const Graph& graph_;
   const Census& census_;
   bool is_whole_;
+  u64 attributes_seen_ = 0;
   std::vector<Row> rows_;
   std::vector<u32> order_;
 };

@@ -198,6 +198,17 @@ def test_cycles_and_exponential_sharing_are_shown_once(path):
     assert "too many names" in complaint("diff", path, path, status=UNSUPPORTED)
 
 
+def test_modules_that_share_their_attributes_cannot_fill_the_memory(path):
+    state = vars(nn.Module()) | {f"a{i}": 0 for i in range(2000)}
+
+    class Sharing(nn.Module):
+        def __getstate__(self):
+            return state
+
+    sealift.save([Sharing() for _ in range(2000)], path)
+    assert "share their attributes" in complaint("inspect", path, "--all", status=UNSUPPORTED)
+
+
 def test_a_file_from_libtorch():
     stored = Path(__file__).parent / "stored/libtorch.slift"
     names = {one["name"] for one in report("inspect", stored)["tensors"]}
