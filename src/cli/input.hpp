@@ -6,6 +6,7 @@
 #include <sealift/safetensors/open.hpp>
 
 #include "progress.hpp"
+#include "rereads.hpp"
 
 namespace sealift::cli {
 
@@ -54,8 +55,8 @@ class Input : Pinned {
   Input(const std::string& path, const std::string& at, Need need)
       : name_(path == "-" ? "standard input" : path) {
     try {
-      source_ = path.ends_with(".index.json") ? open_weights(path, false, at)
-                                              : open_weights(open(path, need), at);
+      source_ = safetensors::names_an_index(path) ? open_weights(path, false, at)
+                                                  : open_weights(open(path, need), at);
       // One thread for each read: the commands share out the chunks themselves.
       decoder_.emplace(*source_, DecodeOptions{.threads = 1});
       root_ = at.empty() ? graph().root() : find_by_name(graph(), graph().root(), at);
@@ -84,6 +85,15 @@ class Input : Pinned {
   void read(Rows<ChunkReader::Job> jobs) {
     try {
       decoder_->read_chunks(jobs);
+    } catch (...) {
+      rethrow_as_error({name_, ": "});
+    }
+  }
+
+  /// To be asked before reading a chunk of `buffer`. Empty unless that is all in memory.
+  ByteSpan kept(u32 buffer) {
+    try {
+      return rereads_.want(*decoder_, buffer);
     } catch (...) {
       rethrow_as_error({name_, ": "});
     }
@@ -124,6 +134,7 @@ class Input : Pinned {
   std::unique_ptr<Source> source_;
   std::optional<Decoder> decoder_;
   Value root_;
+  Rereads rereads_;
 };
 
 }  // namespace sealift::cli
