@@ -1,4 +1,5 @@
-// Runs every row in random order, then prints each median beside sealift's.
+// Runs every row in random order, then prints each median beside sealift's. With --scaling, shows
+// instead how time and memory grow.
 #include <cstdio>
 #include <map>
 #include <vector>
@@ -47,6 +48,10 @@ class RatioReporter final : public benchmark::BenchmarkReporter {
 }  // namespace
 
 int main(int argc, char** argv) try {
+  if (argc == 2 && std::string_view(argv[1]) == "--scaling") {
+    report_scaling();
+    return 0;
+  }
   std::vector<std::string> words{argv[0], "--benchmark_repetitions=7", "--benchmark_min_time=0.05s",
                                  "--benchmark_enable_random_interleaving=true"};
   words.insert(words.end(), argv + 1, argv + argc);
@@ -62,7 +67,6 @@ int main(int argc, char** argv) try {
   add_compile_rows();
   RatioReporter reporter;
   benchmark::RunSpecifiedBenchmarks(&reporter);
-  if (benchmark::GetBenchmarkFilter().empty()) report_scaling();
 } catch (const std::exception& error) {
   std::fprintf(stderr, "error: %s\n", error.what());
   return 1;

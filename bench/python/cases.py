@@ -53,18 +53,30 @@ def sync(path: Path) -> None:
         os.fsync(file.fileno())
 
 
-def write_bare(tensors: list[torch.Tensor], path: Path) -> None:
+def joined(state: dict[str, torch.Tensor]) -> torch.Tensor:
+    return torch.cat([tensor.reshape(-1).view(torch.uint8) for tensor in state.values()])
+
+
+def write_bare(data: torch.Tensor, path: Path) -> None:
     """The disk's limit: no format and no hash, with write-back started after each 4 MiB."""
     start_write_back = LIBC.sync_file_range
     start_write_back.argtypes = [ctypes.c_int, ctypes.c_int64, ctypes.c_int64, ctypes.c_uint]
     with open(path.with_suffix(".new"), "wb", buffering=0) as file:
-        os.posix_fallocate(file.fileno(), 0, sum(tensor.nbytes for tensor in tensors))
-        for tensor in tensors:
-            for piece in tensor.view(-1).view(torch.uint8).split(4 << 20):
-                file.write(piece.numpy())
-                start_write_back(file.fileno(), file.tell() - len(piece), len(piece), 2)
+        os.posix_fallocate(file.fileno(), 0, len(data))
+        for piece in data.split(4 << 20):
+            file.write(piece.numpy())
+            start_write_back(file.fileno(), file.tell() - len(piece), len(piece), 2)
         os.fsync(file.fileno())
     os.replace(file.name, path)
+
+
+def safetensors_loads(path: Path) -> Contest:
+    """Its two ways to tensors that own their memory."""
+    load = safetensors.torch.load_file
+    return {
+        "safetensors + clone": lambda: {name: one.clone() for name, one in load(path).items()},
+        "safetensors, pread": lambda: load(path, backend="pread"),
+    }
 
 
 def saved(folder: Path) -> tuple[Path, Path, Path]:
@@ -117,7 +129,7 @@ def _(folder: Path) -> Contest:
     return {
         "sealift": lambda: sealift.save(state, ours),
         "safetensors + fsync": lambda: (safetensors.torch.save_file(state, theirs), sync(theirs)),
-        "bare pipelined write": lambda: write_bare(list(state.values()), folder / "bare"),
+        "bare pipelined write": functools.partial(write_bare, joined(state), folder / "bare"),
     }
 
 
@@ -126,9 +138,7 @@ def _(folder: Path) -> Contest:
     ours, theirs, torchs = saved(folder)
     return {
         "sealift": lambda: sealift.load(ours),
-        "safetensors + clone": lambda: [
-            t.clone() for t in safetensors.torch.load_file(theirs).values()
-        ],
+        **safetensors_loads(theirs),
         "torch.load": lambda: torch.load(torchs),
     }
 
@@ -154,12 +164,7 @@ def _(folder: Path) -> Contest:
 
 
 def reading_safetensors(path: Path) -> Contest:
-    return {
-        "sealift": lambda: sealift.load_state_dict(path),
-        "safetensors + clone": lambda: [
-            t.clone() for t in safetensors.torch.load_file(path).values()
-        ],
-    }
+    return {"sealift": lambda: sealift.load_state_dict(path), **safetensors_loads(path)}
 
 
 @case("340 MB safetensors file: load")

@@ -1,13 +1,10 @@
 """How long a background save keeps the training waiting."""
 
-from ctypes import memmove
 from itertools import count
 from pathlib import Path
 
-import torch
-
 import sealift
-from cases import Contest, case, transformer
+from cases import Contest, case, joined, transformer
 
 
 class Written:
@@ -25,7 +22,7 @@ def _(folder: Path) -> Contest:
     state = {"model": transformer()}
     checkpoints = sealift.Checkpointer(folder, keep=1, background=True)
     steps = count()
-    source = torch.cat([tensor.view(-1) for tensor in transformer().state_dict().values()])
+    source = joined(transformer().state_dict())
     target = source.clone()
 
     def save() -> Written:
@@ -35,7 +32,4 @@ def _(folder: Path) -> Contest:
             checkpoints.wait()
         return Written(checkpoints)
 
-    return {
-        "sealift": save,
-        "memcpy": lambda: memmove(target.data_ptr(), source.data_ptr(), source.nbytes),
-    }
+    return {"sealift": save, "memcpy, on all threads": lambda: target.copy_(source)}

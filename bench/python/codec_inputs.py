@@ -1,13 +1,14 @@
 """The tensors that codecs.py compresses: pretrained weights from Hugging Face, and Adam's state."""
 
 import functools
-import io
+import math
+import pickle
 import random
 from collections.abc import Callable
 from pathlib import Path
 from pydoc_data.topics import topics
+from typing import Any
 
-import safetensors.torch
 import torch
 
 import sealift
@@ -16,13 +17,35 @@ State = dict[str, torch.Tensor]
 
 
 def read_checkpoint(path: Path) -> State:
-    if path.suffix == ".safetensors":
-        return safetensors.torch.load_file(path)
-    if path.suffix == ".slift":
-        return sealift.load_state_dict(path)
-    # Through a message, which gives the tensors of a nested checkpoint flat names.
-    saved = sealift.dumps(torch.load(path, map_location="cpu", weights_only=True))
-    return sealift.load_state_dict(io.BytesIO(saved))
+    """Its dense tensors, by flat names."""
+    source: Any = path
+    try:
+        if path.suffix in (".pt", ".pth", ".bin", ".ckpt"):
+            source = sealift.serialize(torch.load(path, map_location="cpu"))
+        state = sealift.load_state_dict(source, device="cpu", mmap=True)
+    except pickle.UnpicklingError:
+        raise SystemExit(f"{path} holds more than weights; see docs/safetensors.md") from None
+    except (OSError, sealift.Error) as error:
+        raise SystemExit(str(error)) from None
+    dense = {
+        name: one.detach()
+        for name, one in state.items()
+        if isinstance(one, torch.Tensor)
+        and one.layout == torch.strided
+        and not (one.is_meta or one.is_quantized or one.is_nested)
+        and one.numel() > 0
+    }
+    if not dense:
+        raise SystemExit(f"{path} has no dense tensors")
+    return dense
+
+
+def as_bytes(tensor: torch.Tensor) -> Any:
+    return tensor.reshape(-1).view(torch.uint8).numpy()
+
+
+def same_bytes(one: torch.Tensor, other: torch.Tensor) -> bool:
+    return torch.equal(*(torch.from_numpy(as_bytes(tensor)) for tensor in (one, other)))
 
 
 def pretrained(name: str, dtype: torch.dtype | None = None) -> State:
@@ -65,12 +88,21 @@ def adam_state(name: str) -> State:
 
 
 def sample(state: State, limit: float) -> State:
-    """Dense copies of tensors drawn at random, as many as fit in `limit` bytes."""
+    """Dense copies of pieces drawn at random, about `limit` bytes. A piece is a tensor, or a
+    quarter of the limit from a larger one, so that every byte has the same chance."""
+    pieces = [
+        (f"{key}.{i}", piece)
+        for key, tensor in sorted(state.items())
+        for i, piece in enumerate(
+            tensor.reshape(-1).split(math.ceil(min(tensor.nbytes, limit / 4) / tensor.itemsize))
+        )
+    ]
+    random.Random(0).shuffle(pieces)
     chosen = {}
-    for key in random.Random(0).sample(sorted(state), len(state)):
-        if state[key].layout == torch.strided and 0 < state[key].nbytes <= limit:
-            chosen[key] = state[key].detach().clone(memory_format=torch.contiguous_format)
-            limit -= state[key].nbytes
+    for key, piece in pieces:
+        if limit > 0:
+            chosen[key] = piece.clone()
+            limit -= piece.nbytes
     return chosen
 
 

@@ -21,17 +21,13 @@ from typing import Any
 import torch
 
 import sealift
-from codec_inputs import INPUTS, State, read_checkpoint, sample
+from codec_inputs import INPUTS, State, as_bytes, read_checkpoint, same_bytes, sample
 from run import medians, peak_megabytes, room_for
 
 HEADER = """\
 | Input | Threads | Codec | Size | dumps, GB/s | loads, GB/s | save, GB/s | load, GB/s \
 | Peak in dumps, MB | Peak in loads, MB | Pays below, GB/s |
 |---|---|---|---|---|---|---|---|---|---|---|"""
-
-
-def as_bytes(tensor: torch.Tensor) -> Any:
-    return tensor.reshape(-1).view(torch.uint8).numpy()
 
 
 class Sealift:
@@ -128,14 +124,16 @@ PEERS = {"zipnn": ZipNN, "blosc2": Blosc2}
 
 
 def rows(state: State, threads: int, folder: Path, rounds: int) -> Iterator[list[str]]:
-    coders: dict[str, Any] = {f"sealift {name}": Sealift(state, name) for name in ("float", "zstd")}
+    coders: dict[str, Any] = {
+        f"sealift {name}": Sealift(state, name) for name in ("float", "zstd", "none")
+    }
     for module, peer in PEERS.items():
         if importlib.util.find_spec(module):
             coders[peer.__name__] = peer(state, threads)
     dumped = {name: coder.dumps() for name, coder in coders.items()}
     for name, coder in coders.items():
         for back, tensor in zip(coder.loads(dumped[name]), state.values(), strict=True):
-            if not torch.equal(*(torch.from_numpy(as_bytes(one)) for one in (back, tensor))):
+            if not same_bytes(back, tensor):
                 raise SystemExit(f"{name} did not give the same bytes back")
     contests = [
         {name: coder.dumps for name, coder in coders.items()},
@@ -159,7 +157,7 @@ def rows(state: State, threads: int, folder: Path, rounds: int) -> Iterator[list
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("words", nargs="*", help="use the inputs whose names have one of these")
-    parser.add_argument("--checkpoint", type=Path, help="use this .safetensors, .slift or .pt file")
+    parser.add_argument("--checkpoint", type=Path, help="use this safetensors, .slift or .pt file")
     parser.add_argument("--megabytes", type=float, default=64, help="of each input; 0 for all")
     parser.add_argument("--rounds", type=int, default=5)
     options = parser.parse_args()
@@ -169,19 +167,20 @@ def main() -> None:
         if not options.words or any(word in name for word in options.words)
     }
     if options.checkpoint:
-        inputs = {options.checkpoint.name: functools.partial(read_checkpoint, options.checkpoint)}
+        inputs = {options.checkpoint.name: read_checkpoint(options.checkpoint).copy}
     for module in itertools.filterfalse(importlib.util.find_spec, PEERS):
         print(f"{module} is not installed, so it is left out.\n")
     print(HEADER)
     torch.set_num_threads(1)  # Its idle threads spin, and would slow the codecs' threads.
     cpus = sorted(os.sched_getaffinity(0))
     for name, make in inputs.items():
-        state = sample(make(), options.megabytes * 1e6 or math.inf)
-        if not state:
-            raise SystemExit(f"{name} has no tensor that fits; raise --megabytes")
+        state = make()
+        whole = sum(tensor.nbytes for tensor in state.values())
+        state = sample(state, options.megabytes * 1e6 or math.inf)
         gc.collect()
         gc.freeze()  # Or the collection before each timing takes longer than the work.
-        label = f"{name}, {sum(tensor.nbytes for tensor in state.values()) / 1e6:.0f} MB"
+        drawn = sum(tensor.nbytes for tensor in state.values())
+        label = f"{name}, {drawn / 1e6:.3g} of {whole / 1e6:.4g} MB"
         for threads in sorted({1, len(cpus)}):
             os.sched_setaffinity(0, cpus[:threads])  # sealift follows the mask.
             with tempfile.TemporaryDirectory(dir=".") as folder:

@@ -15,6 +15,8 @@ Row = dict[str, Any]
 
 
 def _cell(text: str) -> Any:
+    if re.fullmatch(r"[\d.]+%", text):
+        return round(float(text[:-1]) / 100, 6)
     return float(text) if re.fullmatch(r"[\d.]+(e[-+]\d+)?", text) else text
 
 

@@ -40,7 +40,7 @@ def row(count: int, length: int, path: Path) -> list[str]:
 
 def main() -> None:
     argparse.ArgumentParser(description=__doc__).parse_args()
-    print(HEADER)
+    print(f"\n{HEADER}")
     for count, length in INPUTS:
         with tempfile.TemporaryDirectory(dir=".") as folder:
             print("|", " | ".join(row(count, length, Path(folder, "file"))), "|", flush=True)

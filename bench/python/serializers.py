@@ -1,7 +1,7 @@
 """Saves and loads state dicts with sealift and each installed peer, and prints a Markdown table.
 
-Every save is synced, with an fsync of ours where the peer has none, and every load ends with
-tensors that own their memory, by a clone where the peer maps its file.
+Every save is synced, with an fsync of ours where the peer has none, and a load that maps its file
+is followed by a clone. Peers have their default options.
 """
 
 import argparse
@@ -21,21 +21,23 @@ import torch
 from distributed import protocol as dask
 
 import sealift
-from cases import MLP, sync, write_bare
+from cases import MLP, joined, sync, write_bare
 from codec_inputs import INPUTS as PRETRAINED
-from codec_inputs import State, read_checkpoint
+from codec_inputs import State, as_bytes, read_checkpoint, same_bytes
 from run import medians, room_for, seconds
 
 HEADER = """\
-| Input | Threads | Serializer | Verifies | Save, ms | Warm load, ms | Cold load, ms |
-|---|---|---|---|---|---|---|"""
+| Input | Threads | Serializer | Syncs | Checksums | Owns its memory | Save, ms | Warm load, ms \
+| Cold load, ms |
+|---|---|---|---|---|---|---|---|---|"""
 
 
 class Serializer(NamedTuple):
     save: Callable[[State, Path], Any]
     load: Callable[[Path], State]
-    verifies: bool = False
     syncs: bool = False
+    checksums: str = "none"
+    memory: str = "yes"
     package: str = "torch"
 
 
@@ -57,11 +59,12 @@ def load_tensorizer(path: Path) -> State:
 def save_ztensor(state: State, path: Path) -> None:
     import ztensor
 
-    names = {torch.float32: "f32", torch.bfloat16: "bf16", torch.float16: "f16", torch.int64: "i64"}
     writer = ztensor.Writer(str(path))
     for name, tensor in sorted(state.items()):
-        data = tensor.reshape(-1).view(torch.uint8).numpy()
-        writer.add(name, data, list(tensor.shape), names[tensor.dtype])
+        short = str(tensor.dtype).removeprefix("torch.")
+        for word, letter in (("float", "f"), ("uint", "u"), ("int", "i")):
+            short = short.replace(word, letter)
+        writer.add(name, as_bytes(tensor), list(tensor.shape), short)
     writer.finish()
 
 
@@ -100,13 +103,18 @@ def load_safetensors(path: Path) -> State:
 
 
 SERIALIZERS = {
-    "sealift": Serializer(sealift.save, sealift.load, verifies=True, syncs=True),
-    "safetensors": Serializer(safetensors.torch.save_file, load_safetensors),
-    "torch.save": Serializer(torch.save, torch.load),
+    "sealift": Serializer(sealift.save, sealift.load, syncs=True, checksums="verified"),
+    "safetensors": Serializer(safetensors.torch.save_file, load_safetensors, memory="by a clone"),
+    "safetensors, pread": Serializer(
+        safetensors.torch.save_file, functools.partial(safetensors.torch.load_file, backend="pread")
+    ),
+    "torch.save": Serializer(torch.save, torch.load, checksums="written"),
     "cloudpickle": Serializer(save_cloudpickle, load_pickle),
-    "Dask": Serializer(save_dask, load_dask),
-    "tensorizer": Serializer(save_tensorizer, load_tensorizer, package="tensorizer"),
-    "ztensor": Serializer(save_ztensor, load_ztensor, package="ztensor"),
+    "Dask": Serializer(save_dask, load_dask, memory="one block for all"),
+    "tensorizer": Serializer(
+        save_tensorizer, load_tensorizer, checksums="written", package="tensorizer"
+    ),
+    "ztensor": Serializer(save_ztensor, load_ztensor, True, "written", "by a clone", "ztensor"),
 }
 INPUTS: dict[str, Callable[[], State]] = {
     "Tiny MLP": lambda: MLP().state_dict(),
@@ -132,12 +140,14 @@ def cold_seconds(load: Callable[[], object], path: Path, room: int) -> float:
 
 
 def problem_with(serializer: Serializer, state: State, path: Path) -> str | None:
+    if not importlib.util.find_spec(serializer.package):
+        return "not installed"
     try:
         save(serializer, state, path)
-    except (TypeError, RuntimeError):
+        loaded = serializer.load(path)
+    except Exception:  # Each peer has its own errors for a dtype that it lacks.
         return "refuses it"
-    loaded = serializer.load(path)
-    return None if all(torch.equal(loaded[name], state[name]) for name in state) else "changes it"
+    return None if all(same_bytes(loaded[name], state[name]) for name in state) else "changes it"
 
 
 def rows(state: State, folder: Path, rounds: int) -> Iterator[list[str]]:
@@ -145,38 +155,32 @@ def rows(state: State, folder: Path, rounds: int) -> Iterator[list[str]]:
     path = folder / "file"
     room = room_for(sum(tensor.nbytes for tensor in state.values()))
     for name, serializer in SERIALIZERS.items():
-        if not importlib.util.find_spec(serializer.package):
-            yield [name, "", "not installed", "", ""]
-        elif problem := problem_with(serializer, state, path):
-            yield [name, "", problem, "", ""]
+        syncs = "yes" if serializer.syncs else "by our fsync"
+        about = [name, syncs, serializer.checksums, serializer.memory]
+        if problem := problem_with(serializer, state, path):
+            yield [*about, problem, "", ""]
         else:
             load = functools.partial(serializer.load, path)
             work = {"save": functools.partial(save, serializer, state, path), "load": load}
             times = [*medians(work, rounds, room).values(), cold_seconds(load, path, room)]
-            yield [name, "yes" if serializer.verifies else "no", *(f"{t * 1e3:.4g}" for t in times)]
+            yield [*about, *(f"{taken * 1e3:.4g}" for taken in times)]
         path.unlink(missing_ok=True)
-    copies = {name: tensor.clone() for name, tensor in state.items()}
-    limits = {
-        "write": lambda: write_bare(list(state.values()), path),
-        "copy": lambda: torch._foreach_copy_(list(copies.values()), list(state.values())),
-    }
-    yield [
-        "bare write; memcpy",
-        "no",
-        *(f"{t * 1e3:.4g}" for t in medians(limits, rounds, room).values()),
-        "",
-    ]
+    data = joined(state)
+    copy = data.clone()
+    limits = {"write": lambda: write_bare(data, path), "copy": lambda: copy.copy_(data)}
+    times = list(medians(limits, rounds, room).values())
+    yield ["bare write; memcpy", "yes", "none", "", *(f"{taken * 1e3:.4g}" for taken in times), ""]
 
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("words", nargs="*", help="use the inputs whose names have one of these")
-    parser.add_argument("--checkpoint", type=Path, help="use this .safetensors, .slift or .pt file")
+    parser.add_argument("--checkpoint", type=Path, help="use this safetensors, .slift or .pt file")
     parser.add_argument("--rounds", type=int, default=3)
     options = parser.parse_args()
     inputs = {n: make for n, make in INPUTS.items() if any(w in n for w in options.words or [""])}
     if options.checkpoint:
-        inputs = {options.checkpoint.name: functools.partial(read_checkpoint, options.checkpoint)}
+        inputs = {options.checkpoint.name: read_checkpoint(options.checkpoint).copy}
     print(HEADER)
     cpus = sorted(os.sched_getaffinity(0))
     for name, make in inputs.items():
