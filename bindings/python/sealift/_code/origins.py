@@ -17,6 +17,7 @@ from .._forms import Imported
 _TYPES = {kind: name for name, kind in vars(types).items() if isinstance(kind, type)}
 _by_value = cloudpickle.list_registry_pickle_by_value
 _judged: dict[str, tuple[types.ModuleType, bool]] = {}
+_homes: dict[int, tuple[str, str, Imported]] = {}  # Where each thing was last found, by its id.
 
 
 def is_installed(name: str) -> bool:
@@ -119,18 +120,32 @@ def look_up(owner: Any, dotted: str) -> Any:
 
 def by_name(value: Any) -> Imported | None:
     """How to import a class or function, unless it must travel by value."""
+    if (home := _homes.get(id(value))) and not _by_value():
+        module, name, found = home
+        if getattr(sys.modules.get(module), name, None) is value:
+            return found
+    return _find_by_name(value)
+
+
+def _find_by_name(value: Any) -> Imported | None:
     if value is enum.EnumMeta:  # The name that every version has.
         return imported("enum", "EnumMeta")
     module = getattr(value, "__module__", None)
     if isinstance(module, str) and is_installed(module):
         if _builders.is_builder(module, value.__name__):
-            return imported(_builders.PACKAGE, value.__name__)
+            return _remember(value, module, value.__name__, _builders.PACKAGE)
         # The standard library moves things between its private modules.
         package = module.partition(".")[0]
         for home in (package, module) if package in sys.stdlib_module_names else (module,):
             for name in (getattr(value, "__qualname__", value.__name__), value.__name__):
                 if look_up(sys.modules.get(home), name) is value:
-                    return imported(home, name)
+                    return _remember(value, home, name, home)
     if type(value) is type and value in _TYPES:
-        return imported("types", _TYPES[value])
+        return _remember(value, "types", _TYPES[value], "types")
     return None
+
+
+def _remember(value: Any, module: str, name: str, public_module: str) -> Imported:
+    found = imported(public_module, name)
+    _homes[id(value)] = module, name, found
+    return found

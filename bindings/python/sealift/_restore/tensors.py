@@ -38,13 +38,14 @@ def _is_expanded(tensor: torch.Tensor) -> bool:
 def dtype_problem(live: torch.Tensor, saved: Any) -> str | None:
     if not isinstance(saved, torch.Tensor):
         return f"is a tensor, but the message has {type(saved).__name__}"
+    has_no_shape = is_lazy(live)
     if is_lazy(saved):
-        return None if is_lazy(live) else "has values, but was uninitialized when it was saved"
+        return None if has_no_shape else "has values, but was uninitialized when it was saved"
     if live.dtype != saved.dtype:
         return f"has dtype {live.dtype}, but the message has {saved.dtype}"
-    if not is_lazy(live) and live.layout != saved.layout:
+    if not has_no_shape and live.layout != saved.layout:
         return f"has layout {live.layout}, but the message has {saved.layout}"
-    if not is_lazy(live) and _is_expanded(live) and not live.is_meta:
+    if not has_no_shape and _is_expanded(live) and not live.is_meta:
         return "is expanded, so it cannot be written to"
     return "has values, but was saved as meta" if saved.is_meta and not is_meta(live) else None
 
@@ -103,11 +104,12 @@ def plan_gradient(plan: RestorePlan, live: torch.Tensor, part: Part) -> None:
 
 def plan_tensors(plan: RestorePlan, wanted: list[tuple[torch.Tensor, Part, str]]) -> None:
     """Each live tensor with its part and its name. They are read in one pass, on all threads."""
-    owned = iter(values_for_meta(plan, [part for live, part, _ in wanted if is_meta(live)]))
-    borrowed = iter(values(plan, [part for live, part, _ in wanted if not is_meta(live)]))
+    meta = {id(live) for live, _, _ in wanted if is_meta(live)}
+    owned = iter(values_for_meta(plan, [part for live, part, _ in wanted if id(live) in meta]))
+    borrowed = iter(values(plan, [part for live, part, _ in wanted if id(live) not in meta]))
     copies: dict[int, tuple[torch.Tensor, torch.Tensor, str]] = {}
     for live, part, name in wanted:
-        saved = next(owned if is_meta(live) else borrowed)
+        saved = next(owned if id(live) in meta else borrowed)
         if problem := dtype_problem(live, saved) or shape_problem(live, saved):
             plan.mismatch(name, problem)
             continue
@@ -120,7 +122,8 @@ def plan_tensors(plan: RestorePlan, wanted: list[tuple[torch.Tensor, Part, str]]
     def change() -> None:
         with torch.no_grad():
             for live, saved, _ in copies.values():
-                materialize(plan, live, saved)
+                if id(live) in meta:
+                    materialize(plan, live, saved)
                 live.copy_(saved)
 
     plan.changes.append(change)
