@@ -33,6 +33,7 @@ sealift_add_tests(
   registry/restore_test.cpp
   registry/values_test.cpp)
 add_dependencies(sealift_core_tests sealift_schema)
+target_compile_definitions(sealift_core_tests PRIVATE STORED="${CMAKE_CURRENT_SOURCE_DIR}/stored")
 target_include_directories(sealift_core_tests SYSTEM PRIVATE ${CMAKE_CURRENT_BINARY_DIR})
 
 # Its names clash with those of support.hpp.

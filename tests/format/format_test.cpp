@@ -104,6 +104,20 @@ TEST(Format, NewerVersionsAndRequiredFlagsAreRefusedAndOptionalFlagsIgnored) {
   EXPECT_EQ(read([](Preamble& p) { p.optional_flags = 4; }), 5);
 }
 
+TEST(Format, FilesOfVersion1FromBothLanguagesOpen) {
+  const auto expect_ramp = [](const char* file, const char* name, std::int64_t size) {
+    const auto ramp = sealift::load<sealift::HostTensor>(fs::path(STORED) / file, {.at = name});
+    ASSERT_THAT(ramp.shape, ElementsAre(size));
+    for (std::int64_t i = 0; i < size; ++i)
+      ASSERT_EQ(reinterpret_cast<const float*>(ramp.data())[i] * 64, i % 251) << file;
+  };
+  for (const char* file : {"data-none.slift", "data-zstd.slift", "data-float.slift"})
+    expect_ramp(file, "ramp", 5000);
+  expect_ramp("libtorch.slift", "tensors.0", 9);
+  EXPECT_EQ(sealift::load<std::string>(STORED "/libtorch.slift", {.at = "settings.name"}),
+            "é in C++");
+}
+
 TEST(Format, OtherKindsOfFileAreNamed) {
   const std::pair<std::string, std::string> files[] = {
       {std::string("PK\3\4\0\0\b\b", 8) + std::string(100, 'x'), "torch.load"},

@@ -12,7 +12,7 @@ from torch import nn
 import sealift
 from support import assert_same_tensor
 
-STORED = pathlib.Path(__file__).parent / "stored"
+STORED = pathlib.Path(__file__).parents[1] / "stored"
 RAMP = torch.arange(5000.0) % 251 / 64
 
 
