@@ -13,5 +13,5 @@ test "$(ls "$prefix/include")" = sealift
 test -z "$(find "$prefix/include" -type l)"
 test -f "$prefix/include/sealift/format/manifest.fbs"
 if grep -q '^SEALIFT_BUILD_CLI:BOOL=ON' "$build/CMakeCache.txt"; then
-  "$prefix/bin/sealift" verify "$(dirname "$0")/../python/stored/data-none.slift"
+  "$prefix/bin/sealift" verify "$(dirname "$0")/../stored/data-none.slift"
 fi

@@ -210,7 +210,7 @@ def test_modules_that_share_their_attributes_cannot_fill_the_memory(path):
 
 
 def test_a_file_from_libtorch():
-    stored = Path(__file__).parent / "stored/libtorch.slift"
+    stored = Path(__file__).parents[1] / "stored/libtorch.slift"
     names = {one["name"] for one in report("inspect", stored)["tensors"]}
     assert {"model.head.weight", "model.head.weight.grad", "optimizer.state.3.exp_avg"} <= names
     assert "in_features: 8" in printed("inspect", stored, "--all")
