@@ -3,6 +3,14 @@
 add_library(sealift_warnings INTERFACE)
 target_compile_options(sealift_warnings INTERFACE -Wall -Wextra -Wconversion -Wshadow)
 
+# For what is compiled far more often than it is slow. Its files, which mostly include the same
+# headers, become one.
+function(sealift_compile_quickly target)
+  # At this level GCC takes every empty std::optional for uninitialized.
+  target_compile_options(${target} PRIVATE -Og $<$<CXX_COMPILER_ID:GNU>:-Wno-maybe-uninitialized>)
+  set_target_properties(${target} PROPERTIES UNITY_BUILD ON UNITY_BUILD_BATCH_SIZE 0)
+endfunction()
+
 # Makes `target` a LibTorch program. All of them share one precompiled <torch/torch.h> and one copy
 # of the built-in layers, which halves the time that each source file takes.
 function(sealift_use_torch target)

@@ -1,6 +1,7 @@
 function(sealift_add_example name)
   add_executable(example_${name} ${name}.cpp)
   target_link_libraries(example_${name} PRIVATE sealift::sealift sealift_warnings)
+  sealift_compile_quickly(example_${name})
   add_test(NAME example.${name} COMMAND example_${name})
 endfunction()
 
@@ -10,5 +11,6 @@ if(TARGET sealift::torch)
   sealift_use_torch(example_checkpoint)
   # The Python tests run this one, since they can download its weights.
   add_executable(example_resnet resnet.cpp)
+  sealift_compile_quickly(example_resnet)
   sealift_use_torch(example_resnet)
 endif()

@@ -28,6 +28,7 @@ foreach(program harness demo)
   target_link_libraries(sealift_${program} PRIVATE sealift_programs)
   sealift_use_torch(sealift_${program})
 endforeach()
+sealift_compile_quickly(sealift_harness)
 
 # Tests
 

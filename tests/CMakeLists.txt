@@ -13,8 +13,7 @@ function(sealift_add_tests target)
   add_executable(${target} ${ARGN})
   target_include_directories(${target} PRIVATE .)
   target_link_libraries(${target} PRIVATE sealift::sealift sealift_warnings GTest::gmock_main)
-  # Tests are compiled far more often than they are slow.
-  target_compile_options(${target} PRIVATE $<$<NOT:$<CONFIG:Debug>>:-O1>)
+  sealift_compile_quickly(${target})
   gtest_discover_tests(${target} DISCOVERY_TIMEOUT 60 PROPERTIES TIMEOUT 300 LABELS ${target})
 endfunction()
 

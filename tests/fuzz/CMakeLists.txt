@@ -10,6 +10,7 @@ else()
   # Only so that the linter has their compile commands.
   add_library(sealift_fuzzer OBJECT EXCLUDE_FROM_ALL ${sources})
 endif()
+set_target_properties(sealift_fuzzer PROPERTIES UNITY_BUILD ON)
 target_include_directories(sealift_fuzzer PRIVATE ..)
 target_link_libraries(sealift_fuzzer PRIVATE sealift::sealift sealift_warnings)
 # Clang warns of what libstdc++ 12's own stable_sort uses.

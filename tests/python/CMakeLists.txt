@@ -1,3 +1,3 @@
 add_executable(sealift_libtorch_peer libtorch_peer.cpp)
-target_compile_options(sealift_libtorch_peer PRIVATE -O1)
+sealift_compile_quickly(sealift_libtorch_peer)
 sealift_use_torch(sealift_libtorch_peer)

@@ -214,6 +214,7 @@ BULK = """
 @pytest.mark.skipif(not os.path.isdir("/proc/self/fd"), reason="needs /proc")
 def test_other_threads_run_during_a_save_and_ctrl_c_leaves_the_old_file(script):
     code = """
+    signal.signal(signal.SIGINT, signal.default_int_handler)  # Background jobs ignore it.
     def interrupt():
         while not is_writing():  # Which only a thread that runs during the save can see.
             time.sleep(0.001)

@@ -142,8 +142,8 @@ class ObjectBuilder : Pinned {
     }
   }
 
-  static nb::object keep(nb::object& known, nb::object made) {
-    return known ? known : known = std::move(made);
+  static nb::object keep(nb::object& known, const nb::object& made) {
+    return known ? known : known = made;
   }
 
   nb::object children(const Node& node) {
