@@ -1,6 +1,7 @@
 """Times sealift's Python interface beside its peers, and prints a Markdown table."""
 
 import argparse
+import ctypes
 import gc
 import mmap
 import re
@@ -23,10 +24,21 @@ def reclaim(size: int) -> None:
         memory[:: mmap.PAGESIZE] = bytes(size // mmap.PAGESIZE)
 
 
+def forget_huge_pages() -> None:
+    """sealift asks for huge pages on what it fills. On the heap, that advice outlives the tensors,
+    and would serve the next contender, which in a process of its own gets none."""
+    if "[madvise]" not in Path("/sys/kernel/mm/transparent_hugepage/enabled").read_text():
+        return
+    for bounds in re.findall(r"^(\w+)-(\w+) .*\[heap\]", Path("/proc/self/maps").read_text(), re.M):
+        start, end = (int(bound, 16) for bound in bounds)
+        LIBC.madvise(ctypes.c_void_p(start), ctypes.c_size_t(end - start), mmap.MADV_NOHUGEPAGE)
+
+
 def seconds(work: Callable[[], object], repeats: int, room: int) -> float:
     """Starts with no spare memory, like a new process. Freeing the result is not timed."""
     gc.collect()
     LIBC.malloc_trim(0)
+    forget_huge_pages()
     reclaim(room)
     start = time.perf_counter()
     for _ in range(repeats):
