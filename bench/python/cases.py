@@ -70,12 +70,19 @@ def write_bare(data: torch.Tensor, path: Path) -> None:
     os.replace(file.name, path)
 
 
+def load_cloned(path: Path) -> dict[str, torch.Tensor]:
+    return {name: tensor.clone() for name, tensor in safetensors.torch.load_file(path).items()}
+
+
+def load_by_pread(path: Path) -> dict[str, torch.Tensor]:
+    return safetensors.torch.load_file(path, backend="pread")
+
+
 def safetensors_loads(path: Path) -> Contest:
     """Its two ways to tensors that own their memory."""
-    load = safetensors.torch.load_file
     return {
-        "safetensors + clone": lambda: {name: one.clone() for name, one in load(path).items()},
-        "safetensors, pread": lambda: load(path, backend="pread"),
+        "safetensors + clone": lambda: load_cloned(path),
+        "safetensors, pread": lambda: load_by_pread(path),
     }
 
 

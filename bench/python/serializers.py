@@ -21,7 +21,7 @@ import torch
 from distributed import protocol as dask
 
 import sealift
-from cases import MLP, joined, sync, write_bare
+from cases import MLP, joined, load_by_pread, load_cloned, sync, write_bare
 from codec_inputs import INPUTS as PRETRAINED
 from codec_inputs import State, as_bytes, read_checkpoint, same_bytes
 from run import medians, room_for, seconds
@@ -98,16 +98,10 @@ def load_dask(path: Path) -> State:
     return dask.deserialize_bytes(data)
 
 
-def load_safetensors(path: Path) -> State:
-    return {name: tensor.clone() for name, tensor in safetensors.torch.load_file(path).items()}
-
-
 SERIALIZERS = {
     "sealift": Serializer(sealift.save, sealift.load, syncs=True, checksums="verified"),
-    "safetensors": Serializer(safetensors.torch.save_file, load_safetensors, memory="by a clone"),
-    "safetensors, pread": Serializer(
-        safetensors.torch.save_file, functools.partial(safetensors.torch.load_file, backend="pread")
-    ),
+    "safetensors": Serializer(safetensors.torch.save_file, load_cloned, memory="by a clone"),
+    "safetensors, pread": Serializer(safetensors.torch.save_file, load_by_pread),
     "torch.save": Serializer(torch.save, torch.load, checksums="written"),
     "cloudpickle": Serializer(save_cloudpickle, load_pickle),
     "Dask": Serializer(save_dask, load_dask, memory="one block for all"),
