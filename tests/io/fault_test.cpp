@@ -83,7 +83,8 @@ void for_every_fault(const std::function<Outcome(Fault)>& trial) {
         EXPECT_TRUE(outcome.error);
       }
       if (span != Span::all_later_calls &&
-          std::set<std::string>{"fallocate", "sync_file_range", "flock"}.contains(failed)) {
+          std::set<std::string>{"fallocate", "ftruncate", "sync_file_range", "flock"}.contains(
+              failed)) {
         EXPECT_FALSE(outcome.error) << "a hint failed the save: " << outcome.error->what();
       }
       if (outcome.error) {

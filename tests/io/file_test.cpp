@@ -168,6 +168,17 @@ TEST(File, ThousandsOfTensorsNeedFewDescriptors) {
             0);
 }
 
+TEST(File, ACompressedFileTakesNoMoreOfTheDiskThanItsSize) {
+  const TempFolder folder;
+  const auto value = std::pair(noise(3'000'000, 1), std::vector<double>(5'000'000));
+  sealift::save(value, folder / "model", {.codec = "zstd"});
+  const std::string expected = bytes_of(value, {.codec = "zstd"});
+  EXPECT_TRUE(read_file(folder / "model") == expected);
+  struct stat status{};
+  ASSERT_EQ(::stat((folder / "model").c_str(), &status), 0);
+  EXPECT_LT(static_cast<std::size_t>(status.st_blocks) * 512, 2 * expected.size());
+}
+
 TEST(File, OneTensorIsReadWithoutTheRest) {
   const TempFolder folder;
   const Tensors layer{{"fc.bias", noise(100, 1)}, {"fc.weight", noise(900'000, 2)}};

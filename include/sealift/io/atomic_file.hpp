@@ -44,7 +44,7 @@ class AtomicFile final : public Sink {
     if (!draft_.empty()) system::remove(draft_.c_str());
   }
 
-  void expect(u64 size) override { system::preallocate_hint(file_.get(), size); }
+  void expect(u64 size) override { bound_ = size; }
 
   void write(ByteSpan bytes) override { add(bytes, true); }
   void lend(ByteSpan bytes) override { add(bytes, false); }
@@ -57,6 +57,7 @@ class AtomicFile final : public Sink {
   SEALIFT_COLD void commit() {
     if (in_place_) return;
     flush();
+    if (reserved_ > size_) system::trim_hint(file_.get(), size_);
     system::sync(file_.get());
     if (system::check_interruption) system::check_interruption();
     if (draft_.empty()) take_draft_name(0);
@@ -72,6 +73,7 @@ class AtomicFile final : public Sink {
     if (in_place_) return system::write_to_peer(file_.get(), bytes);
     const u64 start = size_ / system::huge_page * system::huge_page;
     size_ += bytes.size();
+    reserve();
     if (const u64 end = size_ / system::huge_page * system::huge_page; end != start) {
       waiting_.push_back(system::extent_of(bytes.first(bytes.size() - (size_ - end))));
       flush();
@@ -85,6 +87,15 @@ class AtomicFile final : public Sink {
                bytes.size()};
     }
     waiting_.push_back(system::extent_of(bytes));
+  }
+
+  /// In steps, since a codec may use only a small part of the bound, and the disk may lack the
+  /// rest.
+  void reserve() {
+    if (size_ <= reserved_ || size_ > bound_) return;
+    constexpr u64 step = u64{256} << 20;
+    const u64 start = std::exchange(reserved_, bound_ - size_ < step ? bound_ : size_ + step);
+    system::preallocate_hint(file_.get(), start, reserved_ - start);
   }
 
   /// Names the open draft, or creates one with `mode`.
@@ -125,6 +136,8 @@ class AtomicFile final : public Sink {
   system::OwnedFd file_;
   bool in_place_ = false;
   u64 size_ = 0;
+  u64 bound_ = 0;
+  u64 reserved_ = 0;
   Table<system::Extent> waiting_;
   Table<std::byte> last_page_;
 };

@@ -8,7 +8,7 @@ namespace sealift::core {
 class Sink : public Pinned {
  public:
   virtual ~Sink() = default;
-  /// Comes first, for a large message whose size is known.
+  /// Comes first, for a large message, with the most that its size can be.
   virtual void expect(u64 /*size*/) {}
   virtual void write(ByteSpan bytes) = 0;
   /// As write(), for bytes that stay as they are until flush().

@@ -61,10 +61,15 @@ inline void collapse_hint([[maybe_unused]] void* data, [[maybe_unused]] std::siz
 }
 
 /// For memory that is about to be written: one call costs less than a fault for each small page.
-inline void populate_hint([[maybe_unused]] void* data, [[maybe_unused]] std::size_t size) {
+/// On pages that are there already the call would be a waste, so one in the middle is asked first.
+SEALIFT_COLD void populate_hint([[maybe_unused]] void* data, [[maybe_unused]] std::size_t size) {
 #ifdef MADV_POPULATE_WRITE
-  const std::size_t before = reinterpret_cast<std::uintptr_t>(data) % page_size();
-  ::madvise(static_cast<char*>(data) - before, before + size, MADV_POPULATE_WRITE);
+  const std::size_t page = page_size();
+  const std::size_t before = reinterpret_cast<std::uintptr_t>(data) % page;
+  char* const start = static_cast<char*>(data) - before;
+  unsigned char resident = 0;
+  ::mincore(start + size / 2 / page * page, 1, &resident);
+  if ((resident & 1) == 0) ::madvise(start, before + size, MADV_POPULATE_WRITE);
 #endif
 }
 
@@ -299,10 +304,18 @@ inline void widen_pipe_hint([[maybe_unused]] int fd) {
 #endif
 }
 
-inline void preallocate_hint([[maybe_unused]] int fd, [[maybe_unused]] u64 size) {
+/// Takes disk space for a range at once, and leaves the file's size as it is.
+inline void preallocate_hint([[maybe_unused]] int fd, [[maybe_unused]] u64 offset,
+                             [[maybe_unused]] u64 size) {
 #ifdef __linux__
-  ::fallocate(fd, 0, 0, static_cast<off_t>(size));
+  ::fallocate(fd, FALLOC_FL_KEEP_SIZE, static_cast<off_t>(offset), static_cast<off_t>(size));
 #endif
+}
+
+/// Gives back what was preallocated past the end of a file of `size` bytes.
+inline void trim_hint(int fd, u64 size) {
+  while (::ftruncate(fd, static_cast<off_t>(size)) != 0 && errno == EINTR) {
+  }
 }
 
 /// Starts the disk on a range while later ranges are still being written.
