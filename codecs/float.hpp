@@ -6,12 +6,35 @@
 
 namespace sealift {
 
+/// The reading half of FloatCodec. It compresses nothing.
+class FloatDecoder : public Codec {
+ public:
+  explicit FloatDecoder(const core::planes::Kernels& kernels =
+                            core::planes::fastest_kernels<core::planes::Use::reading>())
+      : space_(kernels) {}
+
+  std::size_t encode(std::span<const std::byte> /*in*/, std::span<std::byte> /*out*/,
+                     std::string_view /*dtype*/) override {
+    return 0;
+  }
+
+  [[gnu::cold]] void decode(std::span<const std::byte> in, std::span<std::byte> out) final {
+    using namespace core::planes;
+    Reader(space_, reinterpret_cast<const u8*>(in.data()), in.size())
+        .read_chunk(reinterpret_cast<u8*>(out.data()), out.size());
+  }
+
+ protected:
+  core::planes::Workspace space_;
+};
+
 /// Lossless compression for tensors. Each byte of an element goes to a plane of its own, and each
 /// plane is stored in the way that suits it. docs/format.md specifies the bytes.
-class FloatCodec final : public Codec {
+class FloatCodec final : public FloatDecoder {
  public:
-  explicit FloatCodec(const core::planes::Kernels& kernels = core::planes::fastest_kernels())
-      : space_(kernels) {}
+  explicit FloatCodec(const core::planes::Kernels& kernels =
+                          core::planes::fastest_kernels<core::planes::Use::both>())
+      : FloatDecoder(kernels) {}
 
   [[gnu::cold]] std::size_t encode(std::span<const std::byte> in, std::span<std::byte> out,
                                    std::string_view dtype) override {
@@ -29,12 +52,6 @@ class FloatCodec final : public Codec {
     // zstd finds whole elements again. This is rare, so a second attempt may overwrite the first.
     const std::size_t whole = write(recipe_for({}), size != 0 ? size : out.size());
     return whole != 0 || size == 0 ? whole : write(recipe, out.size());
-  }
-
-  [[gnu::cold]] void decode(std::span<const std::byte> in, std::span<std::byte> out) override {
-    using namespace core::planes;
-    Reader(space_, reinterpret_cast<const u8*>(in.data()), in.size())
-        .read_chunk(reinterpret_cast<u8*>(out.data()), out.size());
   }
 
  private:
@@ -55,8 +72,6 @@ class FloatCodec final : public Codec {
     // Bytes are often text or files, and not numbers.
     return {{1, 0}, dtype.empty() || dtype == "uint8"};
   }
-
-  core::planes::Workspace space_;
 };
 
 }  // namespace sealift

@@ -9,7 +9,7 @@ namespace sealift {
 
 struct WriteOptions {
   /// "none", "zstd", "float", or a name from Registry::add_codec.
-  std::string_view codec = "none";
+  core::CodecName codec = {};
   /// Hash the buffers, so that readers can detect damage.
   bool checksum = true;
   /// The most threads to use. 0 follows the CPUs that the process may use.

@@ -94,7 +94,7 @@ class Registry final : public core::CodecSet, core::Pinned {
 
   [[gnu::cold]] std::unique_ptr<Codec> make_codec(std::string_view name) const override {
     const auto* entry = find<core::CodecRegistration>(name);
-    return entry ? entry->make() : CodecSet::make_codec(name);
+    return entry ? entry->make() : nullptr;
   }
 
  private:

@@ -57,24 +57,31 @@ struct Shape {
 
 /// The codec's loops for one instruction set. Every set gives the same bytes.
 struct Kernels {
-  /// These two are for widths from 2, and have no overrun.
-  void (*split)(const u8* in, size_t size, Shape shape, u8* const* planes);
+  /// For widths from 2, with no overrun.
   void (*join)(const u8* const* planes, size_t size, Shape shape, u8* out);
-  /// Looks each byte up in a table of 256. `out` may be `in`.
-  void (*translate)(const u8* in, size_t size, const u8* table, u8* out);
-  /// Sets a bit where `((byte - base) & keep) > limit`, and clears the last byte's spare bits.
-  void (*classify)(const u8* in, size_t size, u8 base, u8 keep, u8 limit, u8* bitmap);
   size_t (*count_ones)(const u8* bitmap, size_t size);
-  /// Deals the bytes out by their bits. One of the outputs may be `in`.
-  void (*partition)(const u8* in, size_t size, const u8* bitmap, u8* zeros, u8* ones);
-  /// The reverse. One of the inputs may be the end of `out`.
+  /// The reverse of partition. One of the inputs may be the end of `out`.
   void (*merge)(const u8* zeros, const u8* ones, size_t size, const u8* bitmap, u8* out);
   /// Looks up the indices whose bits, lowest first, are in `bits` consecutive bitmaps.
   void (*unpack)(const u8* bitmaps, size_t size, unsigned bits, const u8* table, u8* out);
   /// Adds each segment's level to its bytes, or with a `sign` of -1 subtracts it. `out` may be
   /// `in`.
   void (*add_levels)(const u8* in, size_t size, const u8* levels, int sign, u8* out);
+
+  // Only the writer needs the rest.
+
+  /// The reverse of join.
+  void (*split)(const u8* in, size_t size, Shape shape, u8* const* planes) = nullptr;
+  /// Looks each byte up in a table of 256. `out` may be `in`.
+  void (*translate)(const u8* in, size_t size, const u8* table, u8* out) = nullptr;
+  /// Sets a bit where `((byte - base) & keep) > limit`, and clears the last byte's spare bits.
+  void (*classify)(const u8* in, size_t size, u8 base, u8 keep, u8 limit, u8* bitmap) = nullptr;
+  /// Deals the bytes out by their bits. One of the outputs may be `in`.
+  void (*partition)(const u8* in, size_t size, const u8* bitmap, u8* zeros, u8* ones) = nullptr;
 };
+
+/// A translation unit that asks only for the reader's kernels doesn't compile the others.
+enum class Use : u8 { reading, both };
 
 /// The elements that don't fill a vector.
 [[gnu::cold, gnu::noinline]] inline void split_rest(const u8* in, size_t from, size_t size,

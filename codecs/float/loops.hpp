@@ -152,7 +152,10 @@ SEALIFT_TARGET void add_levels(const u8* in, size_t size, const u8* levels, int 
   }
 }
 
-inline constexpr Kernels kernels{split,     join,  translate, classify,  count_ones,
-                                 partition, merge, unpack,    add_levels};
+template <Use>
+inline constexpr Kernels kernels{join, count_ones, merge, unpack, add_levels};
+template <>
+inline constexpr Kernels kernels<Use::both>{join,  count_ones, merge,    unpack,   add_levels,
+                                            split, translate,  classify, partition};
 
 #undef SEALIFT_TARGET

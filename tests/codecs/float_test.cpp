@@ -154,7 +154,7 @@ class FloatCodec : public testing::TestWithParam<InstructionSet> {
   std::unique_ptr<sealift::Codec> codec;
 
  private:
-  sealift::FloatCodec portable_{portable::kernels};
+  sealift::FloatCodec portable_{portable::kernels<Use::both>};
 };
 
 #ifdef __x86_64__
@@ -313,7 +313,7 @@ TEST_P(FloatCodec, SurvivesDamage) {
 
 TEST_P(FloatCodec, ReadsArbitraryTagsAsThePortableKernelsDo) {
   Random random(3);
-  sealift::FloatCodec reference(portable::kernels);
+  sealift::FloatCodec reference(portable::kernels<Use::both>);
   size_t accepted = 0;
   for (size_t i = 0; i < 20'000; ++i) {
     Bytes stored{static_cast<u8>(i % 2 ? random() : random() % 3 << 5)};

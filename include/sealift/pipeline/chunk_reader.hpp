@@ -36,7 +36,7 @@ class ChunkReader : Pinned {
         source.read(0, {reinterpret_cast<std::byte*>(&preamble), sizeof preamble});
     if (size == 0 && source.is_stream()) fail(ErrorKind::end_of_stream, {"the stream has ended"});
     check_preamble(preamble, size);
-    coded_ = open_codec(options.codecs, preamble.codec_name()) != nullptr;
+    coded_ = new_codec() != nullptr;
     layout = Layout(coded_);
   }
 
@@ -103,6 +103,10 @@ class ChunkReader : Pinned {
     Table<Job> staged;
   };
 
+  std::unique_ptr<Codec> new_codec() const {
+    return open_codec(options_.codecs, CodecName::for_reading(preamble.codec_name()));
+  }
+
   SEALIFT_COLD std::string describe(u64 i) const {
     if (i >= layout.chunks.size()) return text({"its index"});
     const u32 buffer = layout.chunks[i].buffer;
@@ -147,7 +151,7 @@ class ChunkReader : Pinned {
       jobs = jobs.from(count);
     }
     Crew::run(tasks.size(), threads, uses_devices, [&](Crew& crew) {
-      Scratch scratch{open_codec(options_.codecs, preamble.codec_name()), {}, {}, {}};
+      Scratch scratch{new_codec(), {}, {}, {}};
       for (std::size_t i = 0; crew.next(i);) {
         for (Jobs left = tasks[i]; !left.empty();) {
           const Jobs wanted = left.first(run_length(left));

@@ -10,7 +10,7 @@
 namespace sealift::core {
 
 struct EncodeOptions {
-  std::string_view codec = no_codec;
+  CodecName codec = {};
   const CodecSet* codecs = nullptr;
   bool checksum = true;
   unsigned threads = 0;
@@ -38,7 +38,7 @@ class Encoder : Pinned {
 
   /// Writes in one pass with bounded scratch memory, and returns the message's size.
   SEALIFT_COLD u64 write(Sink& sink) {
-    if (!coded_ && size_bound() >= system::huge_page) sink.expect(size_bound());
+    if (size_bound() >= system::huge_page) sink.expect(size_bound());
     plan(Borrow::any);
     Crew::run(tasks_.size(), threads_, uses_devices_, [&](Crew& crew) {
       const Block scratch = allocate(largest_task_);
