@@ -81,6 +81,8 @@ class TensorSet {
       }
       entry.buffer = group.buffer;
     }
+    views_ = std::vector<View>();  // A third of a save's memory, which the encoder can now use.
+    groups_ = std::vector<Group>();
   }
 
  private:
