@@ -68,6 +68,7 @@ class BufferLoader {
     if (saved.buffer == no_index) return allocate(saved, device(place_of(saved)));
     Buffer& buffer = buffers_[saved.buffer];
     if (buffer.is_the_tensor) return buffer.owner;
+    if (!buffer.owner && is_whole_buffer(saved)) return wrap(saved);
     if (!buffer.owner) buffer.owner = helpers().attr("storage_on")(memory(saved.buffer));
     if (const DeviceName* place = std::exchange(buffer.copy_to, nullptr)) {
       buffer.owner = Accelerators::helpers().attr("copy_to")(buffer.owner, device(*place));
@@ -194,6 +195,14 @@ class BufferLoader {
     const nb::object strides = numbers(graph_.strides(saved));
     PyObject* arguments[] = {shape.ptr(), strides.ptr(), dtype(saved).ptr(), where.ptr()};
     return checked(PyObject_Vectorcall(empty_strided_.ptr(), arguments, 2, keywords_.ptr()));
+  }
+
+  /// The only tensor on a buffer in the engine's memory, in half the calls that a view takes.
+  nb::object wrap(const TensorEntry& saved) {
+    nb::object tensor = attribute(helpers(), SEALIFT_NAME("frombuffer"))(
+        memory(saved.buffer), nb::arg("dtype") = dtype(saved));
+    return attribute(tensor, SEALIFT_NAME("as_strided_"))(numbers(graph_.shape(saved)),
+                                                          numbers(graph_.strides(saved)));
   }
 
   nb::object memory(u32 buffer) {

@@ -17,6 +17,7 @@ VERSION = str(torch.__version__)
 CPU = torch.device("cpu")
 Parameter = torch.nn.Parameter
 empty_strided = torch.empty_strided
+frombuffer = torch.frombuffer
 
 REQUIRES_GRAD, PARAMETER, CONJUGATE, NEGATIVE, IS_META, COMPOSITE = (1 << bit for bit in range(6))
 _DTYPES = {name: value for name, value in vars(torch).items() if isinstance(value, torch.dtype)}
