@@ -6,6 +6,13 @@
 
 #include "print.hpp"
 
+// For a loop that is several times faster with AVX2.
+#if defined(__x86_64__) && defined(__GLIBC__)
+#define SEALIFT_VECTORIZED [[gnu::target_clones("avx2", "default")]] static
+#else
+#define SEALIFT_VECTORIZED inline
+#endif
+
 namespace sealift::cli {
 
 /// Which bit patterns of a small float are not numbers.
@@ -53,7 +60,11 @@ void widen_by_table(const std::byte* from, std::size_t count, double* to) {
   for (std::size_t i = 0; i < count; ++i) to[i] = table[number_at<Bits>(from, i)];
 }
 
-inline void widen_bfloat16(const std::byte* from, std::size_t count, double* to) {
+SEALIFT_VECTORIZED void widen_float32(const std::byte* from, std::size_t count, double* to) {
+  for (std::size_t i = 0; i < count; ++i) to[i] = number_at<float>(from, i);
+}
+
+SEALIFT_VECTORIZED void widen_bfloat16(const std::byte* from, std::size_t count, double* to) {
   for (std::size_t i = 0; i < count; ++i)
     to[i] = std::bit_cast<float>(u32{number_at<u16>(from, i)} << 16);
 }
@@ -82,12 +93,12 @@ inline const Dtype* find_dtype(std::string_view name, u64 item_size) {
   using enum Specials;
   constexpr auto half = widen_by_table<u16, small_float<5, 10, 15, ieee>>;
   static constexpr Dtype dtypes[] = {
-      {"float32", 4, real, widen<float>},
+      {"float32", 4, real, widen_float32},
       {"bfloat16", 2, real, widen_bfloat16},
       {"float16", 2, real, half},
       {"float64", 8, real, widen<double>},
       {"complex32", 4, complex, half},
-      {"complex64", 8, complex, widen<float>},
+      {"complex64", 8, complex, widen_float32},
       {"complex128", 16, complex, widen<double>},
       {"int8", 1, signed_integer, widen<std::int8_t>},
       {"int16", 2, signed_integer, widen<std::int16_t>},

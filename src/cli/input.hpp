@@ -54,15 +54,13 @@ class Input : Pinned {
   /// `path` may be "-". `at` names the part that root() gives.
   Input(const std::string& path, const std::string& at, Need need)
       : name_(path == "-" ? "standard input" : path) {
-    try {
+    named([&] {
       source_ = safetensors::names_an_index(path) ? open_weights(path, false, at)
                                                   : open_weights(open(path, need), at);
       // One thread for each read: the commands share out the chunks themselves.
       decoder_.emplace(*source_, DecodeOptions{.threads = 1});
       root_ = at.empty() ? graph().root() : find_by_name(graph(), graph().root(), at);
-    } catch (...) {
-      rethrow_as_error({name_, ": "});
-    }
+    });
   }
 
   const std::string& name() const { return name_; }
@@ -83,33 +81,31 @@ class Input : Pinned {
 
   /// Reads, checks and decodes. For any thread.
   void read(Rows<ChunkReader::Job> jobs) {
-    try {
-      decoder_->read_chunks(jobs);
-    } catch (...) {
-      rethrow_as_error({name_, ": "});
-    }
+    named([&] { decoder_->read_chunks(jobs); });
   }
 
   /// To be asked before reading a chunk of `buffer`. Empty unless that is all in memory.
   ByteSpan kept(u32 buffer) {
-    try {
-      return rereads_.want(*decoder_, buffer);
-    } catch (...) {
-      rethrow_as_error({name_, ": "});
-    }
+    return named([&] { return rereads_.want(*decoder_, buffer); });
   }
 
   /// A whole buffer, which stays in memory. From a pipe, so do all the others.
   std::string_view load_text(u32 buffer) {
+    const std::byte* bytes = named([&] { return decoder_->block(buffer).data; });
+    return {reinterpret_cast<const char*>(bytes), graph().buffers[buffer].size};
+  }
+
+ private:
+  /// Runs `work`, and starts its error with the input's name.
+  template <class Work>
+  std::invoke_result_t<Work> named(Work work) const {
     try {
-      return {reinterpret_cast<const char*>(decoder_->block(buffer).data),
-              graph().buffers[buffer].size};
+      return work();
     } catch (...) {
       rethrow_as_error({name_, ": "});
     }
   }
 
- private:
   static std::unique_ptr<Source> open_standard_input() {
     if (::isatty(STDIN_FILENO) == 1)
       fail(ErrorKind::invalid, {"it is a terminal; name a file, or pipe one in"});

@@ -29,22 +29,19 @@ inline bool is_same_number(double a, double b) {
 }
 
 /// Counts without branches, for the usual block that raises neither maximum. False for any other.
-inline bool tally_quickly(const double* a, const double* b, std::size_t count, Tally& tally) {
-  using Reals = double __attribute__((vector_size(16)));
-  using Bits = i64 __attribute__((vector_size(16)));
-  const auto magnitude = [](Reals x) { return Reals(Bits(x) & std::numeric_limits<i64>::max()); };
-  Bits differing{};
-  Bits passes{};  // A count, since GCC takes the lanes apart to combine masks.
-  for (std::size_t i = 0; i < count / 2; ++i) {
-    const auto x = number_at<Reals>(reinterpret_cast<const std::byte*>(a), i);
-    const auto y = number_at<Reals>(reinterpret_cast<const std::byte*>(b), i);
-    const Reals gap = magnitude(x - y);
-    const Reals scale = magnitude(x) > magnitude(y) ? magnitude(x) : magnitude(y);
-    differing -= Bits(gap != 0);
-    passes -= Bits(gap <= tally.max_absolute) + Bits(gap <= tally.max_relative * scale);
+SEALIFT_VECTORIZED bool tally_quickly(const double* a, const double* b, std::size_t count,
+                                      Tally& tally) {
+  u64 differing = 0;
+  u64 passes = 0;
+  for (std::size_t i = 0; i < count; ++i) {
+    const double gap = std::abs(a[i] - b[i]);
+    const double scale = std::max(std::abs(a[i]), std::abs(b[i]));
+    differing += gap != 0 ? 1 : 0;
+    passes +=
+        (gap <= tally.max_absolute ? 1 : 0) + (gap <= tally.max_relative * scale ? u64{1} : 0);
   }
-  if (static_cast<u64>(passes[0] + passes[1]) != 2 * count) return false;
-  tally.differing += static_cast<u64>(differing[0] + differing[1]);
+  if (passes != 2 * count) return false;
+  tally.differing += differing;
   return true;
 }
 
