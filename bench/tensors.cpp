@@ -112,7 +112,7 @@ void write_bare(const Model& model, const std::string& path) {
   const os::OwnedFd file(os::open(path.c_str(), O_WRONLY | O_CREAT, 0644));
   std::size_t total = 0;
   for (const torch::Tensor& tensor : model->parameters()) total += tensor.nbytes();
-  os::preallocate_hint(file.get(), total);
+  os::preallocate_hint(file.get(), 0, total);
   std::size_t written = 0;
   std::size_t flushed = 0;
   for (const torch::Tensor& tensor : model->parameters()) {
@@ -127,6 +127,23 @@ void write_bare(const Model& model, const std::string& path) {
     }
   }
   os::sync(file.get());
+}
+
+/// The fastest read into new memory that we know: no format and no hash, on all threads.
+sealift::core::Block read_bare(const std::string& path) {
+  namespace core = sealift::core;
+  constexpr std::size_t piece = 8 << 20;
+  core::FileSource file(path.c_str(), false);
+  const std::size_t size = file.size();
+  core::Block memory = core::allocate(size);
+  core::Crew::run(
+      (size + piece - 1) / piece, core::thread_count(size, false, 0), false, [&](core::Crew& crew) {
+        for (std::size_t i = 0; crew.next(i);) {
+          const std::span room(memory.data + i * piece, std::min(piece, size - i * piece));
+          require(file.read(i * piece, room) == room.size(), "read");
+        }
+      });
+  return memory;
 }
 
 void add_file_rows(const AddRow& add) {
@@ -148,6 +165,11 @@ void add_file_rows(const AddRow& add) {
   add("load", "sealift", [](Fixture& with, const Timer& time) {
     release_free_memory();
     with.time_building(time, [&] { return sealift::load<Model>(with.ours.path); });
+  });
+  add("load", "bare read", [](Fixture& with, const Timer& time) {
+    release_free_memory();
+    sealift::core::Block memory;
+    time([&] { memory = read_bare(with.ours.path); });
   });
   add("load", "sealift, mapped", [](Fixture& with, const Timer& time) {
     with.time_building(time, [&] { return sealift::load<Model>(with.ours.path, {.mmap = true}); });
@@ -263,22 +285,24 @@ void report_scaling() {
     const sealift::WriteOptions options{.codec = name};
     const torch::Tensor values = torch::randn({length});
     State state;
-    for (int i = 0; i < count; ++i) state["layers." + std::to_string(i)] = values.clone();
-    const double held = 4e-6 * count * length;
+    const double held = peak_growth_mb([&, count = count] {
+      for (int i = 0; i < count; ++i) state["layers." + std::to_string(i)] = values.clone();
+    });
+    const std::size_t size = std::size_t{4} * count * length;
     const File file("bench.out");
-    State loaded;
-    const std::function<void()> steps[] = {[&] { sealift::save(state, file.path, options); },
-                                           [&] { loaded = sealift::load<State>(file.path); },
-                                           [&] { sealift::restore(state, file.path); }};
-    std::vector<double> extra;
-    std::printf("| %d | %.0f | %s |", count, held, name);
-    for (const auto& step : steps) {
-      extra.push_back(peak_growth_mb(step));
-      loaded.clear();
-      reclaim_memory(std::size_t{8} << 30);
-      std::printf(" %.0f |", 1e3 * seconds(step));
-      loaded.clear();
-    }
-    std::printf(" %.1f | %.1f | %.1f |\n", extra[0], extra[1] - held, extra[2]);
+    // One copy of the model at a time, so that the file stays in the page cache.
+    const auto measure = [&](bool needs_state, const std::function<void()>& step) {
+      if (!needs_state) state.clear();
+      const double extra = peak_growth_mb(step);
+      if (!needs_state) state.clear();
+      reclaim_memory((needs_state ? 0 : size) + (std::size_t{1} << 30));
+      return std::pair(extra, 1e3 * seconds(step));
+    };
+    const auto [in_save, save] = measure(true, [&] { sealift::save(state, file.path, options); });
+    const auto [in_load, load] = measure(false, [&] { state = sealift::load<State>(file.path); });
+    const auto [in_restore, restore] = measure(true, [&] { sealift::restore(state, file.path); });
+    std::printf("| %d | %.0f | %s | %.0f | %.0f | %.0f | %.1f | %.1f | %.1f |\n", count,
+                static_cast<double>(size) / 1e6, name, save, load, restore, in_save, in_load - held,
+                in_restore);
   }
 }

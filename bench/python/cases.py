@@ -4,10 +4,12 @@ import ctypes
 import functools
 import io
 import json
+import mmap
 import os
 import pickle
 import random
 from collections.abc import Callable
+from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 from typing import Any
 
@@ -21,9 +23,12 @@ import sealift
 LIBC = ctypes.CDLL(None)
 Contest = dict[str, Callable[[], object]]
 CASES: dict[str, Callable[[Path], Contest]] = {}
+UNREPEATED: set[str] = set()  # The cases whose work would wait for its own last call.
 
 
-def case(name: str) -> Callable[[Callable[[Path], Contest]], None]:
+def case(name: str, repeats: bool = True) -> Callable[[Callable[[Path], Contest]], None]:
+    if not repeats:
+        UNREPEATED.add(name)
     return functools.partial(CASES.__setitem__, name)
 
 
@@ -68,6 +73,21 @@ def write_bare(data: torch.Tensor, path: Path) -> None:
             start_write_back(file.fileno(), file.tell() - len(piece), len(piece), 2)
         os.fsync(file.fileno())
     os.replace(file.name, path)
+
+
+def read_bare(path: Path) -> object:
+    """The kernel's limit: no format and no hash, into fresh huge pages on all threads."""
+    size, piece = path.stat().st_size, 8 << 20
+    memory = mmap.mmap(-1, size, flags=mmap.MAP_PRIVATE)
+    memory.madvise(mmap.MADV_HUGEPAGE)
+    with open(path, "rb") as file, ThreadPoolExecutor(len(os.sched_getaffinity(0))) as pool:
+
+        def read(start: int) -> int:
+            return os.preadv(file.fileno(), [memoryview(memory)[start : start + piece]], start)
+
+        if sum((pool.map if size > piece else map)(read, range(0, size, piece))) != size:
+            raise SystemExit(f"{path} was not read whole")
+    return memory
 
 
 def load_cloned(path: Path) -> dict[str, torch.Tensor]:
@@ -147,15 +167,27 @@ def _(folder: Path) -> Contest:
         "sealift": lambda: sealift.load(ours),
         **safetensors_loads(theirs),
         "torch.load": lambda: torch.load(torchs),
+        "bare read": lambda: read_bare(ours),
     }
 
 
 @case("340 MB: mapped, unchecked, every page touched")
 def _(folder: Path) -> Contest:
     ours, theirs, _ = saved(folder)
+    mapped = sealift.load(ours, mmap=True, verify=False)
     return {
         "sealift": lambda: touch_every_page(sealift.load(ours, mmap=True, verify=False)),
         "safetensors": lambda: touch_every_page(safetensors.torch.load_file(theirs)),
+        "touching alone": lambda: touch_every_page(mapped),
+    }
+
+
+@case("340 MB: mapped, unchecked, untouched")
+def _(folder: Path) -> Contest:
+    ours, theirs, _ = saved(folder)
+    return {
+        "sealift": lambda: sealift.load(ours, mmap=True, verify=False),
+        "safetensors": lambda: safetensors.torch.load_file(theirs),
     }
 
 

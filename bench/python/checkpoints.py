@@ -17,7 +17,7 @@ class Written:
         self._checkpoints.wait()
 
 
-@case("340 MB module: time that a background checkpoint blocks")
+@case("340 MB module: time that a background checkpoint blocks", repeats=False)
 def _(folder: Path) -> Contest:
     state = {"model": transformer()}
     checkpoints = sealift.Checkpointer(folder, keep=1, background=True)
@@ -26,10 +26,7 @@ def _(folder: Path) -> Contest:
     target = source.clone()
 
     def save() -> Written:
-        checkpoints.save(state, step := next(steps))
-        # The runner repeats work that starts out quick, and then a save would wait for the last.
-        if step < 2:
-            checkpoints.wait()
+        checkpoints.save(state, next(steps))
         return Written(checkpoints)
 
     return {"sealift": save, "memcpy, on all threads": lambda: target.copy_(source)}

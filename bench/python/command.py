@@ -113,7 +113,7 @@ def start_python() -> None:
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--rounds", type=int, default=3)
+    parser.add_argument("--rounds", type=int, default=7)
     rounds = parser.parse_args().rounds
     inputs = {"17 kB": MLP().state_dict(), "340 MB": transformer().state_dict()}
     gc.freeze()
@@ -125,7 +125,7 @@ def main() -> None:
                 own, other = medians({"sealift": ours, peer: theirs}, rounds, room).values()
                 row = (name, work, f"{own * 1e3:.3g}", peer, f"{other * 1e3:.4g}")
                 print("|", " | ".join(row), f"| {other / own:.2f} |", flush=True)
-    start = min(seconds(start_python, 1, room_for(0)) for _ in range(2))
+    start = min(seconds(start_python, room_for(0)) for _ in range(2))
     print(f"\nStarting Python and importing torch would add {start * 1e3:.0f} ms to each peer.")
 
 

@@ -11,7 +11,7 @@ import time
 from collections.abc import Callable
 from pathlib import Path
 
-from cases import CASES, LIBC, Contest
+from cases import CASES, LIBC, UNREPEATED, Contest
 
 ROOM = 3 << 29  # The new memory and page cache that one run may need.
 
@@ -34,18 +34,19 @@ def forget_huge_pages() -> None:
         LIBC.madvise(ctypes.c_void_p(start), ctypes.c_size_t(end - start), mmap.MADV_NOHUGEPAGE)
 
 
-def seconds(work: Callable[[], object], repeats: int, room: int) -> float:
-    """Starts with no spare memory, like a new process. Freeing the result is not timed."""
+def seconds(work: Callable[[], object], room: int, repeats: bool = True) -> float:
+    """Starts with no spare memory, like a new process, and repeats the work until 20 ms have
+    passed. Freeing the last result is not timed."""
     gc.collect()
     LIBC.malloc_trim(0)
     forget_huge_pages()
     reclaim(room)
-    start = time.perf_counter()
-    for _ in range(repeats):
+    calls, elapsed, start = 0, 0.0, time.perf_counter()
+    while calls == 0 or (repeats and elapsed < 0.02):
         result = work()
-    elapsed = time.perf_counter() - start
+        calls, elapsed = calls + 1, time.perf_counter() - start
     del result
-    return elapsed / repeats
+    return elapsed / calls
 
 
 def room_for(size: int) -> int:
@@ -53,16 +54,16 @@ def room_for(size: int) -> int:
     return (3 * size >> 21) + 64 << 21
 
 
-def medians(contest: Contest, rounds: int, room: int = ROOM) -> dict[str, float]:
+def medians(
+    contest: Contest, rounds: int, room: int = ROOM, repeats: bool = True
+) -> dict[str, float]:
     """The contenders take turns, so that a slow spell of the machine is shared."""
-    repeats = {}
-    for name, work in contest.items():
-        is_slow = seconds(work, 1, room) > 0.5  # This first call only warms up.
-        repeats[name] = 1 if is_slow else max(1, int(0.02 / seconds(work, 1, room)))
+    for warm_up in contest.values():
+        warm_up()
     times: dict[str, list[float]] = {name: [] for name in contest}
     for _ in range(rounds):
         for name, work in contest.items():
-            times[name].append(seconds(work, repeats[name], room))
+            times[name].append(seconds(work, room, repeats))
     return {name: statistics.median(taken) for name, taken in times.items()}
 
 
@@ -92,7 +93,7 @@ def main() -> None:
         if options.words and not any(word in name for word in options.words):
             continue
         with tempfile.TemporaryDirectory(dir=".") as folder:
-            times = medians(case(Path(folder)), options.rounds)
+            times = medians(case(Path(folder)), options.rounds, ROOM, name not in UNREPEATED)
         ours = times.pop("sealift")
         for peer, theirs in times.items():
             row = (name, f"{ours * 1e3:.3g}", peer, f"{theirs * 1e3:.4g}", f"{theirs / ours:.2f}")

@@ -2,39 +2,46 @@
 needs 18 GB of memory."""
 
 import argparse
-import functools
 import gc
 import tempfile
+from collections.abc import Callable
 from pathlib import Path
 
+import safetensors.torch
 import torch
 
 import sealift
 from run import peak_megabytes, room_for, seconds
 
 HEADER = """\
-| Tensors | MB | Save, ms | Load, ms | Restore, ms | Extra MB in save | In load | In restore |
-|---|---|---|---|---|---|---|---|"""
+| Tensors | MB | Save, ms | Load, ms | Restore, ms | Extra MB in save | In load | In restore \
+| In safetensors' save |
+|---|---|---|---|---|---|---|---|---|"""
 # The number of tensors, and the floats in each.
 INPUTS = [(10**4, 16), (10**5, 16), (10**6, 16), (100, 2_500_000), (800, 2_500_000)]
 
 
 def row(count: int, length: int, path: Path) -> list[str]:
-    state = {f"layers.{i}.weight": torch.full((length,), float(i)) for i in range(count)}
-    gc.collect()
-    gc.freeze()
+    """One copy of the model at a time, so that the file stays in the page cache."""
     size = 4 * count * length
-    work = [
-        functools.partial(sealift.save, state, path),
-        functools.partial(sealift.load, path),
-        functools.partial(sealift.restore, state, path),
-    ]
-    extra = [peak_megabytes(one) for one in work]
-    extra[1] -= size / 1e6
-    room = min(room_for(size + 1000 * count), 8 << 30)
-    times = [min(seconds(one, 1, room) for _ in range(2)) for one in work]
+    room = min(room_for(size + 1000 * count), size + (1 << 30))
+
+    def measure(work: Callable[[], object]) -> tuple[float, float]:
+        return peak_megabytes(work), 1e3 * min(seconds(work, room) for _ in range(2))
+
+    names = (f"layers.{i}.weight" for i in range(count))
+    state: dict[str, torch.Tensor] = {}
+    held = peak_megabytes(lambda: state.update((name, torch.ones(length)) for name in names))
+    gc.freeze()
+    in_save, save = measure(lambda: sealift.save(state, path))
+    in_restore, restore = measure(lambda: sealift.restore(state, path))
+    state.clear()
+    in_load, load = measure(lambda: sealift.load(path))
+    state.update(sealift.load(path))
+    path.unlink()
+    in_peer = peak_megabytes(lambda: safetensors.torch.save_file(state, path))
     gc.unfreeze()
-    cells = [count, size / 1e6, *(1e3 * taken for taken in times), *extra]
+    cells = [count, size / 1e6, save, load, restore, in_save, in_load - held, in_restore, in_peer]
     return [f"{cell:.0f}" for cell in cells]
 
 

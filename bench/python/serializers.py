@@ -10,6 +10,7 @@ import gc
 import importlib.util
 import os
 import pickle
+import statistics
 import tempfile
 from collections.abc import Callable, Iterator
 from pathlib import Path
@@ -21,7 +22,16 @@ import torch
 from distributed import protocol as dask
 
 import sealift
-from cases import MLP, joined, load_by_pread, load_cloned, sync, write_bare
+from cases import (
+    MLP,
+    joined,
+    load_by_pread,
+    load_cloned,
+    read_bare,
+    small_tensors,
+    sync,
+    write_bare,
+)
 from codec_inputs import INPUTS as PRETRAINED
 from codec_inputs import State, as_bytes, read_checkpoint, same_bytes
 from run import medians, room_for, seconds
@@ -34,7 +44,7 @@ HEADER = """\
 
 class Serializer(NamedTuple):
     save: Callable[[State, Path], Any]
-    load: Callable[[Path], State]
+    load: Callable[[Path], Any]
     syncs: bool = False
     checksums: str = "none"
     memory: str = "yes"
@@ -112,7 +122,7 @@ SERIALIZERS = {
 }
 INPUTS: dict[str, Callable[[], State]] = {
     "Tiny MLP": lambda: MLP().state_dict(),
-    "10,000 small tensors": lambda: {f"t{i}": torch.randn(8 + i % 17, 8) for i in range(10_000)},
+    "10,000 small tensors": small_tensors,
     **{
         name: PRETRAINED[name]
         for name in ("ResNet-50, fp32", "GPT-2, bf16", "GPT-2, fp32", "Adam state")
@@ -127,15 +137,20 @@ def save(serializer: Serializer, state: State, path: Path) -> None:
         sync(path)
 
 
-def cold_seconds(load: Callable[[], object], path: Path, room: int) -> float:
+def time_once(serializer: Serializer, state: State, path: Path, room: int) -> list[float]:
+    """A save, a warm load and a cold one."""
+    path.unlink(missing_ok=True)
+    load = functools.partial(serializer.load, path)
+    times = [seconds(lambda: save(serializer, state, path), room), seconds(load, room)]
     with open(path, "rb") as file:
         os.posix_fadvise(file.fileno(), 0, 0, os.POSIX_FADV_DONTNEED)
-    return seconds(load, 1, room)
+    return [*times, seconds(load, room, repeats=False)]
 
 
 def problem_with(serializer: Serializer, state: State, path: Path) -> str | None:
     if not importlib.util.find_spec(serializer.package):
         return "not installed"
+    path.unlink(missing_ok=True)
     try:
         save(serializer, state, path)
         loaded = serializer.load(path)
@@ -145,25 +160,26 @@ def problem_with(serializer: Serializer, state: State, path: Path) -> str | None
 
 
 def rows(state: State, folder: Path, rounds: int) -> Iterator[list[str]]:
-    """One serializer at a time, so that a large input's files need not all fit the page cache."""
+    """The serializers take turns with one file, so that a large input fits the page cache."""
     path = folder / "file"
-    room = room_for(sum(tensor.nbytes for tensor in state.values()))
-    for name, serializer in SERIALIZERS.items():
-        syncs = "yes" if serializer.syncs else "by our fsync"
-        about = [name, syncs, serializer.checksums, serializer.memory]
-        if problem := problem_with(serializer, state, path):
-            yield [*about, problem, "", ""]
-        else:
-            load = functools.partial(serializer.load, path)
-            work = {"save": functools.partial(save, serializer, state, path), "load": load}
-            times = [*medians(work, rounds, room).values(), cold_seconds(load, path, room)]
-            yield [*about, *(f"{taken * 1e3:.4g}" for taken in times)]
-        path.unlink(missing_ok=True)
     data = joined(state)
+    room = room_for(len(data))
+    problems = {name: problem_with(one, state, path) for name, one in SERIALIZERS.items()}
+    bare = Serializer(lambda _, to: write_bare(data, to), read_bare, True, memory="one block")
+    everyone = SERIALIZERS | {"bare write and read": bare}
+    times: dict[str, list[list[float]]] = {name: [] for name in everyone if not problems.get(name)}
+    for _ in range(rounds):
+        for name, taken in times.items():
+            taken.append(time_once(everyone[name], state, path, room))
+    path.unlink()
+    for name, one in everyone.items():
+        columns = zip(*times.get(name, ()), strict=True)
+        cells = [f"{statistics.median(column) * 1e3:.4g}" for column in columns]
+        about = [name, "yes" if one.syncs else "by our fsync", one.checksums, one.memory]
+        yield [*about, *(cells or [str(problems[name]), "", ""])]
     copy = data.clone()
-    limits = {"write": lambda: write_bare(data, path), "copy": lambda: copy.copy_(data)}
-    times = list(medians(limits, rounds, room).values())
-    yield ["bare write; memcpy", "yes", "none", "", *(f"{taken * 1e3:.4g}" for taken in times), ""]
+    copying = medians({"copy": lambda: copy.copy_(data)}, rounds, room)["copy"]
+    yield ["bare memcpy", "", "none", "", "", f"{copying * 1e3:.4g}", ""]
 
 
 def main() -> None:
