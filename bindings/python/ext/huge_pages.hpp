@@ -10,6 +10,7 @@ namespace sealift::python {
 /// ones can share huge pages. But malloc has written a header before each, and the kernel gives no
 /// huge page where there is a small one unless it is told to.
 inline void back_with_huge_pages(std::vector<core::MutableByteSpan> blocks) {
+  using core::system::huge_page;
   constexpr std::size_t widest_gap = 16 << 10;
   const auto start = [](core::MutableByteSpan block) {
     return reinterpret_cast<std::uintptr_t>(block.data());
@@ -23,7 +24,13 @@ inline void back_with_huge_pages(std::vector<core::MutableByteSpan> blocks) {
       size = offset + blocks[next].size();
     }
     core::system::huge_pages_hint(blocks[first].data(), size);
-    if (next - first > 1) core::system::collapse_hint(blocks[first].data(), size);
+    // Once for each huge page that has a header and lies wholly in the run.
+    for (std::size_t i = first + 1, done = 0; i < next; ++i) {
+      const std::size_t end = core::round_up(start(blocks[i]), huge_page) - start(blocks[first]);
+      if (end < done + huge_page || end > size) continue;
+      core::system::collapse_hint(blocks[first].data() + end - huge_page);
+      done = end;
+    }
   }
 }
 

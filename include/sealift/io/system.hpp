@@ -50,13 +50,12 @@ SEALIFT_COLD void huge_pages_hint([[maybe_unused]] void* data, [[maybe_unused]] 
 #endif
 }
 
-/// Gives huge pages even to the parts of a range that already have some small ones.
-inline void collapse_hint([[maybe_unused]] void* data, [[maybe_unused]] std::size_t size) {
+/// Makes one huge page where there are small ones already. A call for a longer range may stop at
+/// the first part that has none.
+inline void collapse_hint([[maybe_unused]] void* page) {
 #ifdef __linux__
   constexpr int collapse = 25;  // MADV_COLLAPSE, which is newer than many C libraries.
-  const std::size_t skip = -reinterpret_cast<std::uintptr_t>(data) % huge_page;
-  if (size >= skip + huge_page)
-    ::madvise(static_cast<char*>(data) + skip, (size - skip) / huge_page * huge_page, collapse);
+  ::madvise(page, huge_page, collapse);
 #endif
 }
 
