@@ -1,5 +1,6 @@
 #pragma once
 
+#include <algorithm>
 #include <sealift/base/hash.hpp>
 #include <sealift/base/table.hpp>
 #include <sealift/io/sink.hpp>
@@ -93,7 +94,7 @@ class AtomicFile final : public Sink {
   /// rest.
   void reserve() {
     if (size_ <= reserved_ || size_ > bound_) return;
-    constexpr u64 step = u64{256} << 20;
+    const u64 step = std::clamp<u64>(size_, 8 << 20, 256 << 20);
     const u64 start = std::exchange(reserved_, bound_ - size_ < step ? bound_ : size_ + step);
     system::preallocate_hint(file_.get(), start, reserved_ - start);
   }
