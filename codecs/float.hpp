@@ -6,7 +6,7 @@
 
 namespace sealift {
 
-/// The reading half of FloatCodec. It compresses nothing.
+/// The reading half of FloatCodec.
 class FloatDecoder : public Codec {
  public:
   explicit FloatDecoder(const core::planes::Kernels& kernels =
@@ -15,7 +15,7 @@ class FloatDecoder : public Codec {
 
   std::size_t encode(std::span<const std::byte> /*in*/, std::span<std::byte> /*out*/,
                      std::string_view /*dtype*/) override {
-    return 0;
+    throw std::logic_error("a FloatDecoder cannot encode");
   }
 
   [[gnu::cold]] void decode(std::span<const std::byte> in, std::span<std::byte> out) final {

@@ -9,14 +9,21 @@ namespace sealift {
 
 struct WriteOptions {
   /// "none", "zstd", "float", or a name from Registry::add_codec.
-  core::CodecName codec = {};
+  std::string_view codec = "none";
   /// Hash the buffers, so that readers can detect damage.
   bool checksum = true;
   /// The most threads to use. 0 follows the CPUs that the process may use.
   unsigned threads = 0;
   /// Null for sealift::registry().
   const Registry* registry = nullptr;
+  /// Internal.
+  core::BuiltInCodecs built_in_codecs = &core::make_built_in_codec<true>;
 };
+
+namespace core {
+/// For a call without options, which needs no codec.
+inline constexpr WriteOptions no_write_options{.built_in_codecs = nullptr};
+}  // namespace core
 
 struct ReadOptions {
   /// Reads only the part with this dotted name, such as "model" or "model.fc.weight".

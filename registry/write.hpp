@@ -15,8 +15,8 @@ SEALIFT_COLD void encode(FunctionRef<Value(Writer&)> write, const WriteOptions& 
   try {
     Writer writer(options.registry);
     writer.finish(write(writer));
-    Encoder encoder(writer.builder(),
-                    {options.codec, &writer.registry(), options.checksum, options.threads});
+    Encoder encoder(writer.builder(), {options.codec, &writer.registry(), options.checksum,
+                                       options.threads, options.built_in_codecs});
     deliver(encoder);
   } catch (...) {
     rethrow_as_error(context);
@@ -56,7 +56,8 @@ class StreamSink final : public Sink {
 
 /// Frames that borrow the large tensors of `value`. The message does not depend on `value` itself.
 template <class T>
-[[nodiscard]] Message serialize(const T& value, const WriteOptions& options = {}) {
+[[nodiscard]] Message serialize(const T& value,
+                                const WriteOptions& options = core::no_write_options) {
   Message message;
   core::encode(core::writing(value), options, {"cannot serialize: "},
                [&](core::Encoder& encoder) { message = encoder.frames(); });
@@ -65,21 +66,23 @@ template <class T>
 
 /// Sends one message down a pipe or socket, and returns its size.
 template <class T>
-std::size_t serialize(const T& value, Descriptor to, const WriteOptions& options = {}) {
+std::size_t serialize(const T& value, Descriptor to,
+                      const WriteOptions& options = core::no_write_options) {
   core::DescriptorSink sink(to.fd);
   return core::send(core::writing(value), options, sink);
 }
 
 /// Writes one message to a binary std::ostream, and returns its size.
 template <class T, core::OutputStream Stream>
-std::size_t serialize(const T& value, Stream& to, const WriteOptions& options = {}) {
+std::size_t serialize(const T& value, Stream& to,
+                      const WriteOptions& options = core::no_write_options) {
   core::StreamSink<Stream> sink(to);
   return core::send(core::writing(value), options, sink);
 }
 
 /// The whole message in one piece: a snapshot that borrows nothing.
 template <class T>
-[[nodiscard]] Bytes to_bytes(const T& value, const WriteOptions& options = {}) {
+[[nodiscard]] Bytes to_bytes(const T& value, const WriteOptions& options = core::no_write_options) {
   Bytes bytes;
   core::encode(core::writing(value), options, {"cannot serialize: "}, [&](core::Encoder& encoder) {
     const core::Block block = core::allocate(encoder.size_bound());
@@ -90,7 +93,7 @@ template <class T>
 
 /// Replaces the file at `path`, atomically and durably. After a failure the old file is whole.
 template <class T>
-void save(const T& value, const Path& path, const WriteOptions& options = {}) {
+void save(const T& value, const Path& path, const WriteOptions& options = core::no_write_options) {
   core::encode(core::writing(value), options, {"cannot save '", path.string(), "': "},
                [&](core::Encoder& encoder) {
                  core::AtomicFile file(path.string().c_str());

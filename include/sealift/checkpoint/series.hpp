@@ -48,7 +48,7 @@ class Series : Pinned {
       fail(ErrorKind::invalid, {"there is no rank ", ranks_.rank, " of ", ranks_.count});
     if (ranks_.count > 1 && !ranks_.minimum)
       fail(ErrorKind::invalid, {"several ranks need Ranks::minimum in order to agree"});
-    open_codec(options_.codecs, options_.codec);
+    encoding(1).new_codec();
   }
 
   const CheckpointFolder& folder() const { return folder_; }

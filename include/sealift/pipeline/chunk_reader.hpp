@@ -104,7 +104,7 @@ class ChunkReader : Pinned {
   };
 
   std::unique_ptr<Codec> new_codec() const {
-    return open_codec(options_.codecs, CodecName::for_reading(preamble.codec_name()));
+    return open_codec(options_.codecs, &make_built_in_codec<false>, preamble.codec_name());
   }
 
   SEALIFT_COLD std::string describe(u64 i) const {

@@ -29,34 +29,16 @@ std::unique_ptr<Codec> make_built_in_codec([[maybe_unused]] std::string_view nam
   return nullptr;
 }
 
-/// A codec's name, from any string. It brings the built-in codecs with it, so that only a
-/// translation unit that names one compiles their encoders: an eighth of its time.
-class CodecName : public std::string_view {
- public:
-  constexpr CodecName() : std::string_view(no_codec) {}
-  template <std::convertible_to<std::string_view> Text>
-  constexpr CodecName(const Text& name) : CodecName(name, &make_built_in_codec<true>) {}
-
-  /// Its codec may be unable to compress.
-  static CodecName for_reading(std::string_view name) {
-    return {name, &make_built_in_codec<false>};
-  }
-
-  std::unique_ptr<Codec> make_built_in() const { return make_(*this); }
-
- private:
-  using Make = std::unique_ptr<Codec> (*)(std::string_view);
-
-  constexpr CodecName(std::string_view name, Make make) : std::string_view(name), make_(make) {}
-
-  Make make_ = &make_built_in_codec<false>;
-};
+/// An instance of make_built_in_codec(). Passing it as a value lets a translation unit that never
+/// compresses leave out the encoders, which are an eighth of its compile time.
+using BuiltInCodecs = std::unique_ptr<Codec> (*)(std::string_view name);
 
 /// Null for "none". `codecs` may be null, and comes before the built-in ones.
-SEALIFT_COLD std::unique_ptr<Codec> open_codec(const CodecSet* codecs, const CodecName& name) {
+SEALIFT_COLD std::unique_ptr<Codec> open_codec(const CodecSet* codecs, BuiltInCodecs built_in,
+                                               std::string_view name) {
   if (name == no_codec) return nullptr;
   auto codec = codecs ? codecs->make_codec(name) : nullptr;
-  if (!codec) codec = name.make_built_in();
+  if (!codec) codec = built_in(name);
   if (!codec) {
     fail(ErrorKind::unsupported,
          {"this program has no codec named '", name, "'; ",

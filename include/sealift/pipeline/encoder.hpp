@@ -10,10 +10,13 @@
 namespace sealift::core {
 
 struct EncodeOptions {
-  CodecName codec = {};
+  std::string_view codec = no_codec;
   const CodecSet* codecs = nullptr;
   bool checksum = true;
   unsigned threads = 0;
+  BuiltInCodecs built_in_codecs = &make_built_in_codec<true>;
+
+  std::unique_ptr<Codec> new_codec() const { return open_codec(codecs, built_in_codecs, codec); }
 };
 
 /// Turns a finished graph into one message. Threads gather, code and hash runs of chunks; the bytes
@@ -24,7 +27,7 @@ class Encoder : Pinned {
       : builder_(builder),
         graph_(builder.graph()),
         options_(options),
-        coded_(open_codec(options.codecs, options.codec) != nullptr),
+        coded_(options.new_codec() != nullptr),
         manifest_(graph_),
         layout_(coded_),
         preamble_(make_preamble(manifest_.size(), options.codec, options.checksum)) {
@@ -107,8 +110,7 @@ class Encoder : Pinned {
     Table<std::byte> gathered;
     const std::byte* staged = nullptr;  ///< The next chunk that came from a device.
 
-    explicit Coder(const Encoder& encoder)
-        : codec(open_codec(encoder.options_.codecs, encoder.options_.codec)) {}
+    explicit Coder(const Encoder& encoder) : codec(encoder.options_.new_codec()) {}
   };
 
   bool is_borrowed(const Chunk& chunk) const {
