@@ -295,7 +295,7 @@ void report_scaling() {
       if (!needs_state) state.clear();
       const double extra = peak_growth_mb(step);
       if (!needs_state) state.clear();
-      reclaim_memory((needs_state ? 0 : size) + (std::size_t{1} << 30));
+      reclaim_memory((needs_state ? 0 : size) + (std::size_t{3} << 29));
       return std::pair(extra, 1e3 * seconds(step));
     };
     const auto [in_save, save] = measure(true, [&] { sealift::save(state, file.path, options); });

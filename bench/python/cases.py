@@ -75,11 +75,21 @@ def write_bare(data: torch.Tensor, path: Path) -> None:
     os.replace(file.name, path)
 
 
+def huge_pages(size: int) -> mmap.mmap:
+    memory = mmap.mmap(-1, size, flags=mmap.MAP_PRIVATE)
+    memory.madvise(mmap.MADV_HUGEPAGE)
+    return memory
+
+
+def copy_bare(data: torch.Tensor) -> torch.Tensor:
+    """Into fresh huge pages, on all threads."""
+    return torch.frombuffer(huge_pages(len(data)), dtype=torch.uint8).copy_(data)
+
+
 def read_bare(path: Path) -> object:
     """The kernel's limit: no format and no hash, into fresh huge pages on all threads."""
     size, piece = path.stat().st_size, 8 << 20
-    memory = mmap.mmap(-1, size, flags=mmap.MAP_PRIVATE)
-    memory.madvise(mmap.MADV_HUGEPAGE)
+    memory = huge_pages(size)
     with open(path, "rb") as file, ThreadPoolExecutor(len(os.sched_getaffinity(0))) as pool:
 
         def read(start: int) -> int:
@@ -174,7 +184,8 @@ def _(folder: Path) -> Contest:
 @case("340 MB: mapped, unchecked, every page touched")
 def _(folder: Path) -> Contest:
     ours, theirs, _ = saved(folder)
-    mapped = sealift.load(ours, mmap=True, verify=False)
+    sealift.save(transformer().state_dict(), folder / "copy")
+    mapped = sealift.load(folder / "copy", mmap=True, verify=False)
     return {
         "sealift": lambda: touch_every_page(sealift.load(ours, mmap=True, verify=False)),
         "safetensors": lambda: touch_every_page(safetensors.torch.load_file(theirs)),
@@ -259,9 +270,11 @@ def _(folder: Path) -> Contest:
 @case("340 MB: bytes round trip")
 def _(folder: Path) -> Contest:
     state = transformer().state_dict()
+    data = joined(state)
     return {
         "sealift": lambda: through_bytes(state),
         "safetensors": lambda: through_safetensors(state),
+        "two bare copies": lambda: copy_bare(copy_bare(data)),
     }
 
 

@@ -11,7 +11,7 @@ import time
 from collections.abc import Callable
 from pathlib import Path
 
-from cases import CASES, LIBC, UNREPEATED, Contest
+from cases import CASES, LIBC, UNREPEATED, Contest, huge_pages
 
 ROOM = 3 << 29  # The new memory and page cache that one run may need.
 
@@ -19,8 +19,7 @@ ROOM = 3 << 29  # The new memory and page cache that one run may need.
 def reclaim(size: int) -> None:
     """A hypervisor may take back the memory that its guest has freed, and whoever touches it next
     pays 50 times the usual price. This pays it for the next `size` bytes."""
-    with mmap.mmap(-1, size, flags=mmap.MAP_PRIVATE) as memory:
-        memory.madvise(mmap.MADV_HUGEPAGE)
+    with huge_pages(size) as memory:
         memory[:: mmap.PAGESIZE] = bytes(size // mmap.PAGESIZE)
 
 

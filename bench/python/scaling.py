@@ -11,7 +11,7 @@ import safetensors.torch
 import torch
 
 import sealift
-from run import peak_megabytes, room_for, seconds
+from run import ROOM, peak_megabytes, seconds
 
 HEADER = """\
 | Tensors | MB | Save, ms | Load, ms | Restore, ms | Extra MB in save | In load | In restore \
@@ -24,13 +24,13 @@ INPUTS = [(10**4, 16), (10**5, 16), (10**6, 16), (100, 2_500_000), (800, 2_500_0
 def row(count: int, length: int, path: Path) -> list[str]:
     """One copy of the model at a time, so that the file stays in the page cache."""
     size = 4 * count * length
-    room = min(room_for(size + 1000 * count), size + (1 << 30))
+    state: dict[str, torch.Tensor] = {}
 
     def measure(work: Callable[[], object]) -> tuple[float, float]:
+        room = ROOM + (0 if state else size)
         return peak_megabytes(work), 1e3 * min(seconds(work, room) for _ in range(2))
 
     names = (f"layers.{i}.weight" for i in range(count))
-    state: dict[str, torch.Tensor] = {}
     held = peak_megabytes(lambda: state.update((name, torch.ones(length)) for name in names))
     gc.freeze()
     in_save, save = measure(lambda: sealift.save(state, path))
