@@ -16,7 +16,7 @@ namespace sealift::core {
 
 // A portable x86-64 build gives xxHash only SSE2, at 40% of its AVX2 speed. xxHash's own
 // dispatcher is not header-only and needs <immintrin.h>, which costs 0.7 s in every translation
-// unit, so its inner step is supplied here in compiler vectors.
+// unit, so its inner steps are supplied here in compiler vectors.
 namespace avx2 {
 
 using Lanes = u64 __attribute__((vector_size(32)));
@@ -28,23 +28,50 @@ SEALIFT_AVX2 Lanes load(const void* from, std::size_t offset) {
   return lanes;
 }
 
-SEALIFT_AVX2 Lanes mix(Lanes data, Lanes key) {
-  const Lanes keyed = data ^ key;
-  const auto product = Lanes(__builtin_ia32_pmuludq256(Halves(keyed), Halves(keyed >> 32)));
-  return product + Lanes{data[1], data[0], data[3], data[2]};
+/// Of the low 32 bits of each lane.
+SEALIFT_AVX2 Lanes multiply(Lanes a, Lanes b) {
+  return Lanes(__builtin_ia32_pmuludq256(Halves(a), Halves(b)));
 }
+
+/// Half of the sums. Each lane gets its neighbour's data, which is swapped once, at the end.
+struct Sums {
+  Lanes products{};
+  Lanes data{};
+
+  SEALIFT_AVX2 void add(Lanes input, Lanes key) {
+    const Lanes keyed = input ^ key;
+    products += multiply(keyed, keyed >> 32);
+    data += input;
+  }
+
+  SEALIFT_AVX2 void add_to(xxh_u64* sums) const {
+    const Lanes total = load(sums, 0) + products + Lanes{data[1], data[0], data[3], data[2]};
+    std::memcpy(sums, &total, sizeof total);
+  }
+};
 
 SEALIFT_AVX2 void accumulate(xxh_u64* sums, const xxh_u8* input, const xxh_u8* secret,
                              std::size_t stripes) {
-  Lanes low = load(sums, 0);
-  Lanes high = load(sums, 32);
+  Sums low;
+  Sums high;
   for (std::size_t i = 0; i < stripes; ++i) {
     __builtin_prefetch(input + 64 * i + 1024);
-    low += mix(load(input, 64 * i), load(secret, 8 * i));
-    high += mix(load(input, 64 * i + 32), load(secret, 8 * i + 32));
+    low.add(load(input, 64 * i), load(secret, 8 * i));
+    high.add(load(input, 64 * i + 32), load(secret, 8 * i + 32));
   }
-  std::memcpy(sums, &low, sizeof low);
-  std::memcpy(sums + 4, &high, sizeof high);
+  low.add_to(sums);
+  high.add_to(sums + 4);
+}
+
+/// In the width that accumulate() has: a load that spans two earlier stores would stall.
+SEALIFT_AVX2 void scramble(void* sums, const void* secret) {
+  const Lanes prime = Lanes{} + XXH_PRIME32_1;
+#pragma GCC unroll 2
+  for (std::size_t at = 0; at < 64; at += sizeof(Lanes)) {
+    const Lanes keyed = load(sums, at) ^ load(sums, at) >> 47 ^ load(secret, at);
+    const Lanes product = multiply(keyed, prime) + (multiply(keyed >> 32, prime) << 32);
+    std::memcpy(static_cast<char*>(sums) + at, &product, sizeof product);
+  }
 }
 
 /// The same step as xxHash 0.8.1 asks for it, a stripe at a time.
@@ -55,7 +82,7 @@ SEALIFT_AVX2 void accumulate(void* sums, const void* input, const void* secret) 
 
 SEALIFT_AVX2 u64 hash_long(ByteSpan bytes) {
   return XXH3_hashLong_64b_internal(bytes.data(), bytes.size(), XXH3_kSecret, sizeof XXH3_kSecret,
-                                    accumulate, XXH3_scrambleAcc);
+                                    accumulate, scramble);
 }
 
 }  // namespace avx2
