@@ -131,6 +131,17 @@ def test_identity_and_cycles_are_kept(trip):
     assert holder.me is holder
 
 
+def test_what_only_its_container_holds_stays_shared_with_a_later_reduction(trip):
+    rows = [{"tags": [number]} for number in range(3)]
+
+    class Tags:
+        def __reduce__(self):
+            return slice, (rows[1]["tags"],)
+
+    loaded, tags = trip((rows, Tags()))
+    assert tags.stop is loaded[1]["tags"]
+
+
 def random_value(rng, pool, depth):
     choice = rng.randrange(9 if depth else 4)
     if choice < 4:

@@ -49,18 +49,20 @@ class DataWalker : public Pinned {
     PyObject* object;
     Value value;
     u32 unfinished_at;  ///< The depth at which its constructor's arguments are being written, or 0.
+    bool awaits_index;
   };
 
   /// An object that is not built-in data. Calls remember() before it writes anything else.
   virtual Value write_other(PyObject* object) = 0;
 
   std::size_t remember(PyObject* object, Value value) {
-    index_[reinterpret_cast<std::uintptr_t>(object)] = static_cast<u32>(known_.size());
-    known_.push_back({Py_NewRef(object), value, 0});
+    const bool is_string = PyUnicode_CheckExact(object);
+    if (is_string) slot_of(object) = static_cast<u32>(known_.size());
+    known_.push_back({Py_NewRef(object), value, 0, !is_string});
     return known_.size() - 1;
   }
 
-  void hold(nb::handle object) { known_.push_back({object.inc_ref().ptr(), {}, 0}); }
+  void hold(nb::handle object) { known_.push_back({object.inc_ref().ptr(), {}, 0, false}); }
 
   Builder::OpenNode open(PyObject* object) {
     const Builder::OpenNode node = builder_.open();
@@ -134,8 +136,14 @@ class DataWalker : public Pinned {
     return builder_.close(node, Kind::dict, type);
   }
 
+  /// What has one reference is new, since `known_` would hold a second. So data that is a tree
+  /// never needs its containers in the index, where each would cost a cache miss.
   const Known* find(PyObject* object) {
-    const u32 i = index_[reinterpret_cast<std::uintptr_t>(object)];
+    if (Py_REFCNT(object) == 1) return nullptr;
+    for (; !PyUnicode_CheckExact(object) && indexed_ < known_.size(); ++indexed_) {
+      if (known_[indexed_].awaits_index) slot_of(known_[indexed_].object) = indexed_;
+    }
+    const u32 i = slot_of(object);
     return i == no_index ? nullptr : &known_[i];
   }
 
@@ -145,6 +153,8 @@ class DataWalker : public Pinned {
   u32 built_at_ = 0;
 
  private:
+  u32& slot_of(PyObject* object) { return index_[reinterpret_cast<std::uintptr_t>(object)]; }
+
   Value write_referenced(PyObject* object) {
     if (const Known* known = find(object)) {
       if (known->unfinished_at > built_at_) {
@@ -255,6 +265,7 @@ class DataWalker : public Pinned {
   }
 
   IndexMap index_;
+  u32 indexed_ = 0;
   u32 ordered_dict_ = 0;
   u64 entered_ = 0;
 };

@@ -63,6 +63,10 @@ class Survey : Pinned {
   };
 
   void add(Value value, u8 use) {
+    if (use != held || value.tag == Tag::node || value.tag == Tag::tensor) add_part(value, use);
+  }
+
+  void add_part(Value value, u8 use) {
     const bool is_node = value.tag == Tag::node;
     const bool is_name = graph_.node_of(value, Kind::import) || graph_.node_of(value, Kind::code);
     if (use != held && !is_name && !std::exchange(saw_computed_call_, true)) {
