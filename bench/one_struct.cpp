@@ -11,7 +11,12 @@ struct Run {
 };
 
 int main() try {
-  sealift::save(Run{"baseline", 3, 0.01, {0.9F, 0.5F, 0.4F}}, "run.slift");
+  const Run run{"baseline", 3, 0.01, {0.9F, 0.5F, 0.4F}};
+#ifdef WITH_OPTIONS
+  sealift::save(run, "run.slift", {.codec = "float"});
+#else
+  sealift::save(run, "run.slift");
+#endif
   return sealift::load<Run>("run.slift").epochs == 3 ? 0 : 1;
 } catch (...) {
   return 1;
