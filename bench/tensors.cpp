@@ -290,17 +290,21 @@ void report_scaling() {
     });
     const std::size_t size = std::size_t{4} * count * length;
     const File file("bench.out");
-    // One copy of the model at a time, so that the file stays in the page cache.
-    const auto measure = [&](bool needs_state, const std::function<void()>& step) {
-      if (!needs_state) state.clear();
+    // One copy of the model and one of its file at a time, so that the file stays cached. `undo`
+    // frees what the step makes.
+    const auto measure = [&](const std::function<void()>& undo, const std::function<void()>& step) {
+      if (undo) undo();
       const double extra = peak_growth_mb(step);
-      if (!needs_state) state.clear();
-      reclaim_memory((needs_state ? 0 : size) + (std::size_t{3} << 29));
+      if (undo) undo();
+      reclaim_memory((undo ? size : 0) + (std::size_t{3} << 29));
       return std::pair(extra, 1e3 * seconds(step));
     };
-    const auto [in_save, save] = measure(true, [&] { sealift::save(state, file.path, options); });
-    const auto [in_load, load] = measure(false, [&] { state = sealift::load<State>(file.path); });
-    const auto [in_restore, restore] = measure(true, [&] { sealift::restore(state, file.path); });
+    const auto [in_save, save] = measure([&] { std::filesystem::remove(file.path); },
+                                         [&] { sealift::save(state, file.path, options); });
+    const auto [in_load, load] =
+        measure([&] { state.clear(); }, [&] { state = sealift::load<State>(file.path); });
+    const auto [in_restore, restore] =
+        measure(nullptr, [&] { sealift::restore(state, file.path); });
     std::printf("| %d | %.0f | %s | %.0f | %.0f | %.0f | %.1f | %.1f | %.1f |\n", count,
                 static_cast<double>(size) / 1e6, name, save, load, restore, in_save, in_load - held,
                 in_restore);

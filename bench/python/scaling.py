@@ -26,17 +26,20 @@ def row(count: int, length: int, path: Path) -> list[str]:
     size = 4 * count * length
     state: dict[str, torch.Tensor] = {}
 
-    def measure(work: Callable[[], object]) -> tuple[float, float]:
-        room = ROOM + (0 if state else size)
-        return peak_megabytes(work), 1e3 * min(seconds(work, room) for _ in range(2))
+    def milliseconds(work: Callable[[], object], made: int = size) -> float:
+        return 1e3 * seconds(work, ROOM + (made >> 21 << 21))
 
     names = (f"layers.{i}.weight" for i in range(count))
     held = peak_megabytes(lambda: state.update((name, torch.ones(length)) for name in names))
     gc.freeze()
-    in_save, save = measure(lambda: sealift.save(state, path))
-    in_restore, restore = measure(lambda: sealift.restore(state, path))
+    in_save = peak_megabytes(lambda: sealift.save(state, path))
+    path.unlink()
+    save = milliseconds(lambda: sealift.save(state, path))
+    in_restore = peak_megabytes(lambda: sealift.restore(state, path))
+    restore = milliseconds(lambda: sealift.restore(state, path), made=0)
     state.clear()
-    in_load, load = measure(lambda: sealift.load(path))
+    in_load = peak_megabytes(lambda: sealift.load(path))
+    load = milliseconds(lambda: sealift.load(path))
     state.update(sealift.load(path))
     path.unlink()
     in_peer = peak_megabytes(lambda: safetensors.torch.save_file(state, path))
